@@ -1,0 +1,1 @@
+"""The `BatchEnv` contract and Convoy's own environments. Nothing here imports `convoy`."""

@@ -1,0 +1,69 @@
+"""Builds the class or function that a YAML node names in `_target_`, checking the node's other keys."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pydantic
+
+from convoy.config.messages import explain
+from convoy_envs.refusal import Refusal, suggest
+
+_ANY_TYPE = pydantic.ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+def locate(name: str, key: str) -> Any:
+    """Import `module.attribute`, as written at config key `key`. Errors inside that module pass through."""
+    module, _, attribute = name.replace(":", ".").rpartition(".")
+    if not module or not all(part.isidentifier() for part in (*module.split("."), attribute)):
+        raise Refusal(f"{key}={name} must have the form module.name, such as my_env.make for envs/my_env.py.")
+    try:
+        owner = pkgutil.resolve_name(f"{module}:")
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise
+        parent, _, child = module.rpartition(".")
+        if error.name != module or not parent or not hasattr(outer := locate_module(parent), child):
+            raise Refusal(
+                f"{key}={name}: there is no module {error.name!r}. Put {error.name}.py in envs/, or install it."
+            ) from None
+        owner = getattr(outer, child)  # module.Class.method
+    if not hasattr(owner, attribute):
+        public = [entry for entry in dir(owner) if not entry.startswith("_")]
+        raise Refusal(f"{key}={name}: {module} has no {attribute!r}. {suggest(attribute, public)}")
+    return getattr(owner, attribute)
+
+
+def locate_module(name: str) -> Any:
+    return pkgutil.resolve_name(f"{name}:")
+
+
+def checked_arguments(target: Callable[..., Any], given: Mapping[str, Any], key: str, skip: int = 0) -> dict[str, Any]:
+    """`given`, checked against the names, types and ranges in `target`'s signature after its first `skip`."""
+    parameters = list(inspect.signature(target, eval_str=True).parameters.values())
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    named = {p.name: p for p in parameters[skip:] if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    for name, parameter in named.items():
+        if name not in given and parameter.default is parameter.empty:
+            raise Refusal(f"{key}.{name} is missing. Add +{key}.{name}=VALUE.")
+    checked = dict(given)
+    for name, value in given.items():
+        if name not in named:
+            if not takes_any:
+                raise Refusal(f"Unknown key {key}.{name}. {suggest(name, named) if named else 'Remove it.'}")
+        elif named[name].annotation is not inspect.Parameter.empty:
+            try:
+                # In a tuple, since a TypeAdapter takes no config for a type that is itself a model.
+                adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(tuple[named[name].annotation], config=_ANY_TYPE)  # type: ignore[name-defined]
+                (checked[name],) = adapter.validate_python((value,))
+            except pydantic.ValidationError as error:
+                raise Refusal(explain(error, f"{key}.{name}", skip=1)) from None
+    return checked
+
+
+def build(node: Mapping[str, Any], key: str, *arguments: Any) -> Any:
+    """Call `node["_target_"]` with `arguments`, then with the node's other keys by name."""
+    target = locate(node["_target_"], f"{key}._target_")
+    given = {name: value for name, value in node.items() if name != "_target_"}
+    return target(*arguments, **checked_arguments(target, given, key, skip=len(arguments)))
