@@ -1,0 +1,4 @@
+# Poles that fall at different times, each of them Gymnasium's CartPole-v1.
+_target_: convoy_envs.cartpole.CartPole
+n_agents: 4
+hide_velocity: false # true shows only position and angle, so a policy needs memory

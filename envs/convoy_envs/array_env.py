@@ -1,0 +1,83 @@
+"""What environments written in NumPy share: random streams, the clock, endings and automatic resets."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convoy_envs.batch_env import Actions, BatchEnv, EnvSpec, Flags, Sight, Step
+from convoy_envs.refusal import Refusal
+
+
+class ArrayEnv(BatchEnv):
+    """A game whose agents all start together and act at every step until they end.
+
+    An episode ends when no agent is left, or after `time_limit` steps, which truncates those still there.
+    A subclass writes the rules: `begin`, `advance` and `look`.
+    """
+
+    def __init__(self, copies: int, spec: EnvSpec, time_limit: int) -> None:
+        self.copies = copies
+        self.spec = spec
+        self.time_limit = time_limit
+        self.time = np.zeros(copies, np.int64)  # [E] steps of this episode, with the one being taken
+        self.alive = np.zeros((copies, len(spec.agents)), bool)  # [E, N]
+        self._generators: list[np.random.Generator] = []
+
+    @abstractmethod
+    def begin(self, copy: int, generator: np.random.Generator) -> None:
+        """Lay out a new episode in one copy, with that copy's own random stream."""
+
+    @abstractmethod
+    def advance(self, actions: Actions) -> tuple[NDArray[np.float32], Flags]:
+        """Move every copy on. Returns rewards, and which of the living agents terminate; both [E, N]."""
+
+    @abstractmethod
+    def look(self) -> Sight:
+        """The present moment, in arrays that `begin` and `look` do not change afterwards."""
+
+    def episode_metrics(self, copy: int) -> dict[str, float]:
+        """Figures about the episode that has just ended in one copy."""
+        return {}
+
+    def reset(self, seeds: Sequence[int]) -> Step:
+        if len(seeds) != self.copies:
+            raise Refusal(f"{type(self).__name__} has {self.copies} copies but got {len(seeds)} seeds. Give one each.")
+        self._generators = [np.random.default_rng(seed) for seed in seeds]
+        self.alive = np.ones_like(self.alive)
+        self._restart(range(self.copies))
+        return Step.opening(self.look(), self.alive)
+
+    def step(self, actions: Actions) -> Step:
+        if not self._generators:
+            raise Refusal(f"{type(self).__name__} has no episode to step. Call reset first.")
+        self.time += 1
+        reward, terminated = self.advance(actions)
+        survivors = self.alive & ~terminated  # [E, N]
+        episode_end = (self.time >= self.time_limit) | ~survivors.any(axis=1)  # [E]
+        first = episode_end[:, None].repeat(survivors.shape[1], axis=1)  # [E, N]
+        self.alive = survivors
+        sight, last, metrics = self.look(), None, {}
+        if ended := episode_end.nonzero()[0].tolist():
+            metrics = {copy: figures for copy in ended if (figures := self.episode_metrics(copy))}
+            self.alive = survivors | first
+            self._restart(ended)
+            sight, last = self.look(), sight
+        return Step(
+            sight,
+            alive=self.alive,
+            acting=self.alive,
+            first=first,
+            reward=reward,
+            terminated=terminated,
+            truncated=survivors & first,
+            episode_end=episode_end,
+            last=last,
+            metrics=metrics,
+        )
+
+    def _restart(self, copies: Sequence[int]) -> None:
+        for copy in copies:
+            self.time[copy] = 0
+            self.begin(copy, self._generators[copy])
