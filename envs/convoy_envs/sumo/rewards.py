@@ -1,0 +1,85 @@
+"""What a junction is paid after each decision. All but `time-loss` give sumo-rl's values under sumo-rl's names."""
+
+from abc import ABC, abstractmethod
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from convoy_envs.sumo.network import Floats, Network
+from convoy_envs.sumo.traffic import Traffic
+
+RewardName: TypeAlias = Literal["time-loss", "queue", "pressure", "average-speed", "diff-waiting-time"]
+
+
+class Reward(ABC):
+    """Built anew for each episode."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+
+    @abstractmethod
+    def __call__(self, traffic: Traffic) -> Floats:
+        """[N]"""
+
+
+class TimeLoss(Reward):
+    """Minus the rate at which the incoming lanes add to `delay`. Unlike a queue, it counts crawling too."""
+
+    def __call__(self, traffic: Traffic) -> Floats:
+        return -self.network.incoming.sum(traffic.slowness)
+
+
+class Queue(Reward):
+    """Minus the halted vehicles on the incoming lanes."""
+
+    def __call__(self, traffic: Traffic) -> Floats:
+        return -self.network.incoming.sum(traffic.halted)
+
+
+class Pressure(Reward):
+    """Vehicles on the outgoing lanes, less those on the incoming ones."""
+
+    def __call__(self, traffic: Traffic) -> Floats:
+        return self.network.outgoing.sum(traffic.vehicles_with_exits) - self.network.incoming.sum(traffic.vehicles)
+
+
+class AverageSpeed(Reward):
+    """The mean over incoming vehicles of speed / allowed speed; 1 if there are none. Asks about each vehicle."""
+
+    def __call__(self, traffic: Traffic) -> Floats:
+        speed, allowed = traffic.sumo.vehicle.getSpeed, traffic.sumo.vehicle.getAllowedSpeed
+        by_lane = np.array([sum(speed(name) / allowed(name) for name in names) for names in traffic.vehicle_ids])
+        total, count = self.network.incoming.sum(by_lane), self.network.incoming.sum(traffic.vehicles)  # [N]
+        return np.divide(total, count, out=np.ones_like(total), where=count > 0)
+
+
+class DiffWaitingTime(Reward):
+    """The fall in the time that vehicles have waited on their incoming lane, in 100 s. Asks about each vehicle."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__(network)
+        self._previous: Floats = np.zeros(len(network.junctions))  # [N]
+        self._waits: dict[str, dict[int, float]] = {}  # by vehicle, then by lane
+
+    def __call__(self, traffic: Traffic) -> Floats:
+        waited_in_all = traffic.sumo.vehicle.getAccumulatedWaitingTime
+        by_lane = []
+        for lane, names in enumerate(traffic.vehicle_ids):
+            total = 0.0
+            for name in names:
+                waits = self._waits.setdefault(name, {})
+                waits[lane] = 0.0  # so that the sum below is over the other lanes
+                waits[lane] = waited_in_all(name) - sum(waits.values())
+                total += waits[lane]
+            by_lane.append(total)
+        previous, self._previous = self._previous, self.network.incoming.sum(np.array(by_lane)) / 100
+        return previous - self._previous
+
+
+REWARDS: dict[RewardName, type[Reward]] = {
+    "time-loss": TimeLoss,
+    "queue": Queue,
+    "pressure": Pressure,
+    "average-speed": AverageSpeed,
+    "diff-waiting-time": DiffWaitingTime,
+}
