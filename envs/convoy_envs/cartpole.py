@@ -16,13 +16,12 @@ GRAVITY = 9.8
 POLE_MASS = 0.1
 TOTAL_MASS = 1.1
 HALF_LENGTH = 0.5
+POLE_MOMENT = POLE_MASS * HALF_LENGTH
 FORCE = 10.0
 SECONDS_A_STEP = 0.02
 POSITION_LIMIT = 2.4
 ANGLE_LIMIT = math.radians(12)
 TIME_LIMIT = 500
-
-_POLE_MOMENT = POLE_MASS * HALF_LENGTH / TOTAL_MASS
 
 
 class CartPole(ArrayEnv):
@@ -46,9 +45,11 @@ class CartPole(ArrayEnv):
     def advance(self, actions: Actions) -> tuple[NDArray[np.float32], Flags]:
         position, velocity, angle, spin = self._motion  # views, each [E, N]
         sin, cos = np.sin(angle), np.cos(angle)
-        push = np.where(actions[0], FORCE / TOTAL_MASS, -FORCE / TOTAL_MASS) + _POLE_MOMENT * spin * spin * sin
-        angular_acceleration = (GRAVITY * sin - cos * push) / (HALF_LENGTH * 4 / 3 - _POLE_MOMENT * cos * cos)
-        acceleration = push - _POLE_MOMENT * angular_acceleration * cos
+        # In Gymnasium's order of operations: an upright pole magnifies any difference in rounding.
+        push = (np.where(actions[0], FORCE, -FORCE) + POLE_MOMENT * (spin * spin) * sin) / TOTAL_MASS
+        effective_length = HALF_LENGTH * (4 / 3 - POLE_MASS * (cos * cos) / TOTAL_MASS)
+        angular_acceleration = (GRAVITY * sin - cos * push) / effective_length
+        acceleration = push - POLE_MOMENT * angular_acceleration * cos / TOTAL_MASS
 
         seconds = SECONDS_A_STEP * self.alive  # a fallen pole stands still, or its numbers would overflow
         position += seconds * velocity
