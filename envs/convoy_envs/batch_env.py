@@ -41,6 +41,8 @@ class EnvSpec:
     state_space: spaces.Box | None = None  # of shape (S,)
     turn_based: bool = False  # an agent can be alive and not acting
     anonymous: bool = False  # ids are not known beforehand: `agents` names slots that newcomers take
+    # By slot, if a wrapper padded Discrete action spaces: how many options are real. The masks say so too.
+    real_actions: Sequence[int | None] | None = None
 
     @cached_property
     def kinds(self) -> list[Kind]:

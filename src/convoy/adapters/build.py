@@ -1,12 +1,24 @@
 """Builds the `BatchEnv` that the `env` and `wrappers` groups describe."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pettingzoo.utils.wrappers import OrderEnforcingWrapper
+
+from convoy.adapters.checked_batch import CheckedBatch
+from convoy.adapters.detect import is_pettingzoo, simulator_for
+from convoy.adapters.dict_batch import DictBatch
+from convoy.adapters.faults import Fault, describe, faults_of
+from convoy.adapters.pettingzoo_api import is_aec
+from convoy.adapters.single import single_view
+from convoy.adapters.sources import Source, find_factory
+from convoy.adapters.wrappers import AECTap, ParallelTap, WrappedSimulator
 from convoy.config.components import build, locate
 from convoy_envs.batch_env import BatchEnv
+from convoy_envs.pettingzoo_view import AECView, ParallelView
+from convoy_envs.refusal import Refusal
 
 # Keys that every environment has. The others are the arguments of its `_target_`.
 COMMON_KEYS = ("name", "copies", "baselines", "view")
@@ -20,14 +32,33 @@ class EnvRecipe:
     wrappers: Sequence[Any] = ()  # `wrappers.stack`
 
     @property
-    def one_per_process(self) -> bool:
-        return bool(getattr(locate(self.env["_target_"], "env._target_"), "one_per_process", False))
+    def name(self) -> str:
+        """What messages call the environment."""
+        return str(self.env.get("factory") or self.env.get("id") or self.env.get("name") or self.env["_target_"])
 
-    def batch(self, copies: int) -> BatchEnv:
-        """`copies` copies, wrapped, for training."""
-        node = {key: value for key, value in self.env.items() if key not in COMMON_KEYS}
-        env: BatchEnv = build(node, "env", copies)
-        return env
+    @property
+    def one_per_process(self) -> bool:
+        factory = self.env.get("factory")
+        maker = find_factory(factory) if factory else locate(self.env["_target_"], "env._target_")
+        return bool(getattr(maker, "one_per_process", False))
+
+    def batch(self, copies: int, state: bool = True) -> BatchEnv:
+        """`copies` copies, wrapped, for training. Without `state`, a Sight may lack the global state."""
+        if not (self.wrappers or self.env.get("view")):
+            made = self._target(copies)
+            return made if isinstance(made, BatchEnv) else _adapt(made, _instances(made, copies), state)
+        first = self._target(1)
+        if isinstance(first, BatchEnv):
+            return self._through_view([first, *(self._target(1) for _ in range(copies - 1))], state)
+        instances = _instances(first, copies)
+        if not self.wrappers:
+            return _adapt(first, instances, state)
+        if first.api == "legacy" or not is_pettingzoo(instances[0]):
+            return self._through_view([_adapt(first, [env], state) for env in instances], state)
+        taps = [AECTap(env) if is_aec(env) else ParallelTap(env) for env in instances]
+        with faults_of(first.name):
+            simulators = [WrappedSimulator(tap, tap, self.wrappers, first.parallelizable) for tap in taps]
+        return _batch_of(first, simulators, state)
 
     def for_evaluation(self, copies: int, folder: Path | None = None) -> BatchEnv:
         env = self.batch(copies)
@@ -36,10 +67,66 @@ class EnvRecipe:
 
     def single(self) -> Any:
         """One wrapped copy with PettingZoo's interface: parallel, or AEC if the game is turn-based."""
-        from convoy_envs.pettingzoo_view import ParallelView
+        return single_view(self.for_evaluation(1))
 
-        return ParallelView(self.for_evaluation(1))
+    def unwrapped(self) -> "EnvRecipe":
+        """The environment itself, with no wrappers and no view."""
+        return EnvRecipe({**self.env, "view": None})
 
     def notes(self, env: BatchEnv) -> list[str]:
         """What was done to make `env` fit, for the run to print."""
-        return []
+        return list(getattr(env, "notes", ()))
+
+    def _target(self, copies: int) -> Any:
+        made = build({key: value for key, value in self.env.items() if key not in COMMON_KEYS}, "env", copies)
+        if isinstance(made, BatchEnv):
+            is_ours = type(made).__module__.startswith("convoy_envs.")
+            return made if is_ours else CheckedBatch(self.name, made, copies)
+        if not isinstance(made, Source):
+            fix = "For any other environment, use env=custom env.factory=module.callable."
+            raise Refusal(f"env._target_ must return a BatchEnv, not {describe(made)}. {fix}")
+        return made
+
+    def _through_view(self, singles: Sequence[BatchEnv], state: bool) -> BatchEnv:
+        """Show each single copy as a PettingZoo environment, wrap that, and make a batch of them again."""
+        spec = singles[0].spec
+        view = self.env.get("view") or ("aec" if spec.turn_based else "parallel")
+        if view not in ("aec", "parallel") or (view == "parallel" and spec.turn_based):
+            choices = "aec or null, since the game is turn-based" if spec.turn_based else "aec, parallel or null"
+            raise Refusal(f"env.view={view} is not valid: it must be {choices}.")
+        simulators = []
+        for single in singles:
+            tap = ParallelTap(ParallelView(single))
+            shown = OrderEnforcingWrapper(AECView(tap)) if view == "aec" else tap  # type: ignore[arg-type]
+            with faults_of(self.name):
+                simulators.append(WrappedSimulator(shown, tap, self.wrappers, None, single))
+        env = DictBatch(self.name, simulators, state=state)
+        env.spec = replace(env.spec, anonymous=spec.anonymous)
+        slower = f"{self.name} runs through its PettingZoo {view} view, one copy at a time, which is slower."
+        env.notes[:0] = [*self.notes(singles[0]), slower]
+        return env
+
+
+def _instances(source: Source, copies: int) -> list[Any]:
+    instances = [source.make() for _ in range(copies)]
+    if copies > 1 and instances[0] is instances[1] and instances[0] is not None:
+        fault = Fault("a new environment from each call of the factory", "the same object", "Build it in the factory.")
+        raise fault.at(source.name)
+    return instances
+
+
+def _adapt(source: Source, instances: Sequence[Any], state: bool) -> BatchEnv:
+    with faults_of(source.name):
+        simulator = simulator_for(instances[0], source)
+        return _batch_of(source, [simulator(env) for env in instances], state)
+
+
+def _batch_of(source: Source, simulators: Sequence[Any], state: bool) -> BatchEnv:
+    return DictBatch(
+        source.name,
+        simulators,
+        max_agents=source.max_agents,
+        max_steps=source.max_steps,
+        metrics=source.metrics,
+        state=state,
+    )

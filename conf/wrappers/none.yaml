@@ -1,0 +1,2 @@
+# No wrappers. Convoy casts, flattens and pads without any.
+stack: []

@@ -1,0 +1,99 @@
+"""A VMAS scenario, whose copies are already one batch of tensors."""
+
+import contextlib
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import PositiveInt
+
+from convoy.adapters.info_metrics import InfoMetrics
+from convoy.adapters.sources import Kwargs, Metrics, require
+from convoy.adapters.supported_spaces import from_gym
+from convoy_envs.batch_env import Actions, BatchEnv, EnvSpec, Sight, Step
+from convoy_envs.refusal import Refusal, suggest
+from convoy_envs.trees import map_tree
+
+
+class VmasBatch(BatchEnv):
+    """Each episode starts from its copy's own seed. Noise within a step comes from VMAS's one shared stream."""
+
+    def __init__(
+        self, copies: int, *, id: str, kwargs: Kwargs, max_steps: PositiveInt | None, metrics: Metrics
+    ) -> None:
+        with contextlib.redirect_stderr(io.StringIO()):  # VMAS imports the old gym, which prints a notice
+            vmas = require("vmas", f"env=vmas env.id={id}")
+        known = [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios]
+        if id not in known:
+            raise Refusal(f"env.id={id} is not a VMAS scenario. {suggest(id, known)}")
+        settings = {"max_steps": max_steps, "clamp_actions": True, "seed": 0} | (kwargs or {})
+        self._env = vmas.make_env(id, num_envs=copies, terminated_truncated=True, **settings)
+        self.copies = copies
+        self.spec = EnvSpec(
+            [agent.name for agent in self._env.agents],
+            list(from_gym(self._env.observation_space).spaces),
+            list(from_gym(self._env.action_space).spaces),
+        )
+        self._metrics = [InfoMetrics(metrics or {}) for _ in range(copies)]
+        self._everyone = np.ones((copies, len(self.spec.agents)), bool)
+        self._seeds: list[np.random.Generator] = []
+
+    def reset(self, seeds: Sequence[int]) -> Step:
+        self._seeds = [np.random.default_rng(seed) for seed in seeds]
+        return Step.opening(self._restart(range(self.copies)), self._everyone)
+
+    def step(self, actions: Actions) -> Step:
+        by_slot = {
+            slot: np.array(values[:, row])
+            for kind, values in zip(self.spec.kinds, actions, strict=True)
+            for row, slot in enumerate(kind.slots)
+        }
+        obs, rewards, terminated, truncated, infos = self._env.step([by_slot[slot] for slot in sorted(by_slot)])
+        terminated, over = _array(terminated), _array(terminated | truncated)  # [E]
+        step = Step(
+            self._sight(obs),
+            alive=self._everyone,
+            acting=self._everyone,
+            first=self._everyone & over[:, None],
+            reward=_stack(*rewards).reshape(self._everyone.shape),
+            terminated=self._everyone & terminated[:, None],
+            truncated=self._everyone & (over & ~terminated)[:, None],
+            episode_end=over,
+        )
+        if keys := self._metrics[0].reductions:
+            wanted = [{key: _array(info[key]) for key in keys if key in info} for info in infos]
+            for copy, metrics in enumerate(self._metrics):
+                rows = ({key: values[copy] for key, values in info.items()} for info in wanted)
+                metrics.add(dict(zip(self.spec.agents, rows, strict=True)))
+        if ended := over.nonzero()[0].tolist():
+            step.metrics = {copy: figures for copy in ended if (figures := self._metrics[copy].figures())}
+            step.last, step.sight = step.sight, self._restart(ended)
+        return step
+
+    def render(self, copy: int = 0) -> NDArray[np.uint8]:
+        try:
+            return np.asarray(self._env.render(mode="rgb_array", env_index=copy), np.uint8)
+        except Exception as error:  # pyglet has many ways to say that there is no display
+            raise Refusal(f"VMAS renders only with OpenGL and a display, such as xvfb-run's: {error}") from None
+
+    def _restart(self, copies: Sequence[int]) -> Sight:
+        for copy in copies:
+            self._metrics[copy].clear()
+            self._env.seed(int(self._seeds[copy].integers(2**31)))
+            self._env.reset_at(copy, return_observations=False)
+        (obs,) = self._env.get_from_scenario(get_observations=True, get_rewards=False, get_infos=False, get_dones=False)
+        return self._sight(obs)
+
+    def _sight(self, obs: Sequence[Any]) -> Sight:
+        return Sight([map_tree(_stack, *(obs[slot] for slot in kind.slots)) for kind in self.spec.kinds])
+
+
+def _array(tensor: Any) -> NDArray[Any]:
+    return tensor.detach().cpu().numpy()
+
+
+def _stack(*tensors: Any) -> NDArray[Any]:
+    """Agents' tensors [E, ...] as one array [E, n, ...]."""
+    return np.stack([_array(tensor) for tensor in tensors], axis=1)
