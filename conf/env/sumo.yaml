@@ -1,15 +1,31 @@
-# Traffic signal control in SUMO: each signal is an agent that picks its next green phase.
+# Traffic signal control in SUMO: each signal is an agent that picks its next green phase. See docs/envs/sumo.md.
 _target_: convoy_envs.sumo.SumoEnv
 copies: null # one per runner: a process holds one simulation
-baselines: [fixed, random, max_pressure, max_pressure_queues]
+baselines: [fixed, actuated, random, greedy, max_pressure, max_pressure_queues]
 
 map: 4x4 # or grid4x4, arterial4x4, cologne1, cologne3, cologne8, ingolstadt1, ingolstadt7, ingolstadt21
+sumocfg: null # your own scenario, in place of the map
+net: null # or your own network, with `routes`
+routes: null # a file or a list; with a map or a sumocfg, it replaces their demand
+demand_scale: null # multiplies the demand; null is the scenario's own
+signals: null # ids of the signals to control; null is all. The others keep their programs.
+
 observation: approaches # or sumo-rl, that library's default
 reward: time-loss # or sumo-rl's own: queue, pressure, average-speed, diff-waiting-time
-
-episode_seconds: 1800 # simulated in a training episode; null is the map's whole hour
-eval_seconds: null # simulated in an evaluation episode; null is the map's whole hour
-decision_seconds: null # between decisions; null is the map's own: 5 on 4x4, else 10
-yellow_seconds: null # null is the map's own: 2 on 4x4, else 3
-min_green_seconds: 5 # a switch that comes earlier is ignored
 detector_meters: 50 # how far before the stop line a vehicle counts as near, in `approaches`
+approach_meters: 100 # a shorter incoming lane is followed upstream, so that its whole queue counts
+
+begin_seconds: null # second of the day at which episodes start; null is the scenario's own
+episode_seconds: 1800 # simulated in a training episode; null is the scenario's whole window
+eval_seconds: null # simulated in an evaluation episode; null is the scenario's whole window
+warmup_seconds: 0 # the start of each episode that metrics leave out
+decision_seconds: null # between decisions; null is 10 on the RESCO maps, else 5
+
+own_clearance: null # keep each junction's yellow, all-red and pedestrian clearance; null is true except on the maps
+yellow_seconds: null # null is each junction's own, or without own_clearance 2 on 4x4, else 3
+min_green_seconds: 5
+max_green_seconds: null
+max_red_seconds: null # the longest that any light goes without green
+keep_order: false # true: the actions are to extend the green, or to advance to the program's next one
+
+gui: false # show the policy's evaluation episodes in sumo-gui

@@ -1,11 +1,15 @@
-"""Builds SUMO environments from the shipped YAML, and closes them: a process holds only one."""
+"""Builds SUMO environments from the shipped YAML, and small networks with SUMO's own tools."""
 
+import subprocess
 from pathlib import Path
+from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 import yaml
 
 from convoy_envs.sumo import SumoEnv
+from convoy_envs.sumo.library import executable
 
 CONF = yaml.safe_load((Path(__file__).parents[2] / "conf/env/sumo.yaml").read_text())
 
@@ -25,7 +29,7 @@ def make_env(defaults):
 
     yield make
     for env in built:
-        env.close()
+        env.close()  # a process holds only one
 
 
 @pytest.fixture
@@ -42,3 +46,81 @@ def score():
         return step.metrics[0]
 
     return play
+
+
+@pytest.fixture
+def careless():
+    """A controller that picks actions at random, whatever the mask says."""
+
+    def build(env, seed=0):
+        noise = np.random.default_rng(seed)
+        return lambda step: [noise.integers(kind.action_space.n, size=(1, len(kind.slots))) for kind in env.spec.kinds]
+
+    return build
+
+
+@pytest.fixture
+def signal_log():
+    """Reads SUMO's log of switches: by signal, the state at each second up to `end`."""
+
+    def read(file, end):
+        switches = {}
+        for node in ElementTree.parse(file).iter("tlsState"):
+            switches.setdefault(node.get("id"), []).append((int(float(node.get("time"))), node.get("state")))
+        return {
+            signal: [
+                state
+                for (start, state), (stop, _) in zip(changes, [*changes[1:], (end, "")], strict=True)
+                for _ in range(start, stop)
+            ]
+            for signal, changes in switches.items()
+        }
+
+    return read
+
+
+class Town:
+    """A folder of networks and demand, all around a crossroads A0 with arms top0, right0, bottom0 and left0."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def write(self, name, text):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_text(text, encoding="utf-8")
+        return self.folder / name
+
+    def tool(self, name, options, output):
+        (self.folder / output).parent.mkdir(parents=True, exist_ok=True)
+        command = [executable(name), *options.split(), "--xml-validation", "never", "-o", output]
+        subprocess.run(command, cwd=self.folder, check=True, capture_output=True)
+        return self.folder / output
+
+    def crossroads(self, options="", name="cross.net.xml", signals="--tls.set A0"):
+        return self.tool("netgenerate", f"--grid --grid.number 1 --grid.attach-length 150 {signals} {options}", name)
+
+    def routes(self, *elements, name="demand.rou.xml"):
+        return self.write(name, f"<routes>{''.join(elements)}</routes>")
+
+    def flow(self, source, target, period, begin=0, end=3600):
+        ends = f'from="{source}0A0" to="A0{target}0"'
+        return f'<flow id="{source}-{target}" {ends} begin="{begin}" end="{end}" period="{period}"/>'
+
+    def simple(self, options=""):
+        """The keys for a crossroads with a busy road and a quiet one."""
+        routes = self.routes(self.flow("left", "right", 4), self.flow("top", "bottom", 15))
+        return {"net": self.crossroads(options), "routes": routes}
+
+    def config(self, name="town.sumocfg", **options):
+        lines = "".join(f'<{key.replace("_", "-")} value="{value}"/>' for key, value in options.items())
+        return self.write(name, f"<configuration>{lines}</configuration>")
+
+    def program(self, *phases, signal="A0", name="plan.add.xml", extra=""):
+        lines = "".join(f'<phase duration="{seconds}" state="{state}"/>' for state, seconds in phases)
+        logic = f'<tlLogic id="{signal}" type="static" programID="plan" offset="0">{lines}</tlLogic>'
+        return self.write(name, f"<additional>{logic}{extra}</additional>")
+
+
+@pytest.fixture
+def town(tmp_path):
+    return Town(tmp_path / "my town")

@@ -1,9 +1,13 @@
-"""Imports libsumo without its side effects."""
+"""Finds SUMO: libsumo, imported without its side effects, and the programs."""
 
 import contextlib
 import importlib
 import io
+import os
 import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, TypeAlias
 
 Sumo: TypeAlias = Any  # the libsumo module, which has no annotations
@@ -22,3 +26,28 @@ def import_libsumo() -> Sumo:
     # catching the errors of a user's own connection.
     traci.exceptions.TraCIException = traci.TraCIException
     return libsumo
+
+
+@contextlib.contextmanager
+def stderr_held_back() -> Iterator[list[str]]:
+    """If the block raises, what it wrote to standard error is in the list; otherwise it is let through.
+
+    libsumo writes the cause of most loading errors there, from C++, and raises a bare "Process Error".
+    """
+    lines: list[str] = []
+    with tempfile.TemporaryFile() as held:
+        original = os.dup(2)
+        os.dup2(held.fileno(), 2)
+        try:
+            yield lines
+        finally:
+            os.dup2(original, 2)
+            os.close(original)
+            held.seek(0)
+            lines += held.read().decode(errors="replace").splitlines()
+    sys.stderr.writelines(f"{line}\n" for line in lines)
+
+
+def executable(name: str) -> str:
+    """A program of the eclipse-sumo wheel, which has libsumo's version whatever else is installed."""
+    return str(Path(importlib.import_module("sumo").SUMO_HOME) / "bin" / name)

@@ -1,51 +1,23 @@
-"""The signalled junctions of a network, and index arrays for computing over all of them at once.
+"""Index arrays for computing over all controlled junctions at once.
 
-Axes: N junctions, L incoming lanes of all junctions, O lanes that only lead away, P green phases of all junctions.
+Axes: N junctions, L incoming lanes of all junctions, O lanes that only lead away, U lanes upstream of short
+incoming ones, C pedestrian crossings, P green phases of all junctions.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from convoy_envs.sumo.junctions import Junction, distinct
 from convoy_envs.sumo.library import Sumo
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
-GREEN = "Gg"  # with and without priority
-RED = "rs"  # stop, and stop before turning
-
-
-@dataclass(frozen=True)
-class Link:
-    """A way through a junction, governed by character `light` of the signal's state."""
-
-    light: int
-    source: str
-    target: str
-
-
-@dataclass(frozen=True)
-class Junction:
-    """One agent. Its action is an index into `greens`."""
-
-    id: str
-    greens: tuple[str, ...]  # SUMO's state string of each green phase
-    links: tuple[Link, ...]
-
-    @property
-    def incoming(self) -> list[str]:
-        return _distinct(link.source for link in self.links)
-
-    @property
-    def outgoing(self) -> list[str]:
-        return _distinct(link.target for link in self.links)
-
-    def moves(self, green: str) -> list[tuple[str, str]]:
-        """The (source, target) lanes that a phase lets traffic pass between."""
-        return _distinct((link.source, link.target) for link in self.links if green[link.light] in GREEN)
+TURNAROUNDS = ("t", "T")  # SUMO's directions of a link, in right- and left-hand traffic
 
 
 class Groups:
@@ -63,17 +35,26 @@ class Groups:
 class Network:
     """Read once from a loaded simulation. An index into [L] is also one into [L + O]."""
 
-    def __init__(self, sumo: Sumo) -> None:
-        self.junctions = junctions = [_read_junction(sumo, name) for name in sumo.trafficlight.getIDList()]
-        self.lanes = _distinct(lane for junction in junctions for lane in junction.incoming)  # [L]
-        every_lane = _distinct([*self.lanes, *(lane for junction in junctions for lane in junction.outgoing)])
+    def __init__(self, sumo: Sumo, junctions: Sequence[Junction], approach_meters: float) -> None:
+        self.junctions = junctions
+        self.lanes = distinct(lane for junction in junctions for lane in junction.incoming)  # [L]
+        every_lane = distinct([*self.lanes, *(lane for junction in junctions for lane in junction.outgoing)])
         self.exits = every_lane[len(self.lanes) :]  # [O]
         self.lengths = np.array([sumo.lane.getLength(lane) for lane in self.lanes])  # [L]
+        self.detectors = [f"convoy:{lane}" for lane in self.lanes]  # [L] named apart from the scenario's own
         self.speed_limits = np.array([sumo.lane.getMaxSpeed(lane) for lane in self.lanes])  # [L]
 
         index = {lane: position for position, lane in enumerate(every_lane)}
         self.incoming = Groups([[index[lane] for lane in junction.incoming] for junction in junctions])  # [L] -> [N]
         self.outgoing = Groups([[index[lane] for lane in junction.outgoing] for junction in junctions])  # [L+O] -> [N]
+
+        feeders = _feeders(sumo, self.lanes, approach_meters)
+        fed = Counter(lane for lanes in feeders for lane in lanes)
+        self.upstream = list(fed)  # [U]
+        self.upstream_limits = np.array([sumo.lane.getMaxSpeed(lane) for lane in fed])  # [U]
+        self.upstream_shares = 1 / np.array(list(fed.values()))  # [U] a lane that feeds several is split evenly
+        place = {lane: position for position, lane in enumerate(fed)}
+        self.feeders = Groups([[place[lane] for lane in lanes] for lanes in feeders])  # [U] -> [L]
 
         self.phase_counts = np.array([len(junction.greens) for junction in junctions])  # [N]
         self.first_phase = np.cumsum(self.phase_counts) - self.phase_counts  # [N] indices into [P]
@@ -81,25 +62,38 @@ class Network:
         # [L + O] -> [P]. A lane counts once for each move in the first two, and once in all in `served`.
         self.move_sources = Groups([[index[source] for source, _ in phase] for phase in moves])
         self.move_targets = Groups([[index[target] for _, target in phase] for phase in moves])
-        self.served = Groups([_distinct(sources) for sources in self.move_sources.members])
+        self.served = Groups([distinct(sources) for sources in self.move_sources.members])
+
+        self.crossings = [crossing for junction in junctions for crossing in junction.crossings]  # [C]
+        number = {crossing: position for position, crossing in enumerate(self.crossings)}
+        self.crossings_at = Groups([[number[c] for c in junction.crossings] for junction in junctions])  # [C] -> [N]
+        walks = [junction.walks(green) for junction in junctions for green in junction.greens]
+        self.walks = Groups([[number[crossing] for crossing in phase] for phase in walks])  # [C] -> [P]
 
     def phases_of(self, junction: int) -> Indices:
         """Its indices into [P]."""
         return self.first_phase[junction] + np.arange(self.phase_counts[junction])
 
 
-def _read_junction(sumo: Sumo, name: str) -> Junction:
-    active = sumo.trafficlight.getProgram(name)
-    program = next(logic for logic in sumo.trafficlight.getAllProgramLogics(name) if logic.programID == active)
-    # sumo-rl's rule: a green phase is one with no yellow that is not all red.
-    greens = tuple(phase.state for phase in program.phases if "y" not in phase.state and phase.state.strip(RED))
-    links = tuple(
-        Link(light, source, target)
-        for light, governed in enumerate(sumo.trafficlight.getControlledLinks(name))
-        for source, target, _ in governed
-    )
-    return Junction(name, greens, links)
-
-
-def _distinct(items: Iterable[Any]) -> list[Any]:
-    return list(dict.fromkeys(items))
+def _feeders(sumo: Sumo, lanes: Sequence[str], meters: float) -> list[list[str]]:
+    """For each lane, those that lead to it and end within `meters` of its stop line, back to the previous signal."""
+    signal = sumo.trafficlight
+    signalled = {lane for name in signal.getIDList() for lane in signal.getControlledLanes(name)}
+    before = defaultdict(list)
+    for lane in sumo.lane.getIDList():
+        if not lane.startswith(":") and lane not in signalled:
+            for target, *_, direction, _ in sumo.lane.getLinks(lane):
+                if direction not in TURNAROUNDS:
+                    before[target].append(lane)
+    feeders = []
+    for lane in lanes:
+        found: list[str] = []
+        nearest = [(sumo.lane.getLength(lane), lane)]  # a heap, by the distance at which a lane begins
+        while nearest and nearest[0][0] < meters:
+            distance, current = heapq.heappop(nearest)
+            for feeder in before[current]:
+                if feeder not in found:
+                    found.append(feeder)
+                    heapq.heappush(nearest, (distance + sumo.lane.getLength(feeder), feeder))
+        feeders.append(found)
+    return feeders

@@ -23,10 +23,12 @@ class Reward(ABC):
 
 
 class TimeLoss(Reward):
-    """Minus the rate at which the incoming lanes add to `delay`. Unlike a queue, it counts crawling too."""
+    """Minus the rate at which the approaches add to `delay`, crawling included, and the people waiting to cross."""
 
     def __call__(self, traffic: Traffic) -> Floats:
-        return -self.network.incoming.sum(traffic.slowness)
+        return -self.network.incoming.sum(traffic.approach_slowness) - self.network.crossings_at.sum(
+            traffic.pedestrians
+        )
 
 
 class Queue(Reward):

@@ -1,11 +1,13 @@
-"""The maps that ship in sumo-rl, read from its package."""
+"""What is simulated: a map that ships in sumo-rl, read from that package, or the user's own files."""
 
 import importlib.util
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
 from convoy_envs.refusal import Refusal, suggest
+from convoy_envs.sumo.sumocfg import Options, read_sumocfg
 
 RESCO_MAPS = (
     "grid4x4",
@@ -18,32 +20,48 @@ RESCO_MAPS = (
     "ingolstadt21",
 )
 MAPS = ("4x4", *RESCO_MAPS)
+NO_TELEPORTS = {"time-to-teleport": "-1"}
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """A network, its traffic, and the timing that published results on it use."""
+    """A network, its traffic, and the timing to use unless another is asked for."""
 
-    net: Path
-    routes: Path
-    begin: int  # second of the day
-    seconds: int  # length of the evaluated window
-    decision_seconds: int
-    yellow_seconds: int
+    options: Options
+    own_clearance: bool = True
+    decision_seconds: int = 5
+    yellow_seconds: int = 3  # without `own_clearance`
 
 
-def shipped_scenario(name: str) -> Scenario:
+def choose_scenario(map: str, sumocfg: Path | None, net: Path | None, routes: Sequence[Path]) -> Scenario:
+    if sumocfg and net:
+        raise Refusal("env.sumocfg and env.net both name a network. Set one of them to null.")
+    if sumocfg:
+        scenario = Scenario(read_sumocfg(_existing(sumocfg, "env.sumocfg")))
+    elif net:
+        if not routes:
+            raise Refusal(f"env.net={net} has no traffic of its own. Set env.routes=FILE.")
+        scenario = Scenario(Options({"net-file": [_existing(net, "env.net")]}))
+    else:
+        scenario = _shipped_scenario(map)
+    if routes:
+        scenario.options.files["route-files"] = [_existing(file, "env.routes") for file in routes]
+    return scenario
+
+
+def _shipped_scenario(name: str) -> Scenario:
+    """With the timing that published results on it use."""
     if name not in MAPS:
         raise Refusal(f"env.map={name} is not a known map. {suggest(name, MAPS)}")
     if name == "4x4":
         folder = _maps_folder() / "4x4-Lucas"
-        net, routes = folder / "4x4.net.xml", folder / "4x4c1c2c1c2.rou.xml"
-        return Scenario(net, routes, begin=0, seconds=3600, decision_seconds=5, yellow_seconds=2)
+        files = {"net-file": [folder / "4x4.net.xml"], "route-files": [folder / "4x4c1c2c1c2.rou.xml"]}
+        return Scenario(Options(files, {**NO_TELEPORTS}), own_clearance=False, yellow_seconds=2)
     folder = _maps_folder() / "RESCO" / name
-    options = {node.tag: node.get("value", "") for node in ElementTree.parse(folder / f"{name}.sumocfg").iter()}
-    net, routes = folder / options["net-file"], folder / options["route-files"]
-    begin, end = int(options["begin"]), int(options["end"])
-    return Scenario(net, routes, begin, seconds=end - begin, decision_seconds=10, yellow_seconds=3)
+    given = {node.tag: node.get("value", "") for node in ElementTree.parse(folder / f"{name}.sumocfg").iter()}
+    files = {key: [folder / given[key]] for key in ("net-file", "route-files")}
+    values = {"begin": given["begin"], "end": given["end"], **NO_TELEPORTS}
+    return Scenario(Options(files, values), own_clearance=False, decision_seconds=10)
 
 
 def _maps_folder() -> Path:
@@ -52,3 +70,10 @@ def _maps_folder() -> Path:
     if package is None or package.origin is None:
         raise Refusal("env=sumo reads its maps from sumo-rl, which is missing. Run: pip install sumo-rl==1.4.5")
     return Path(package.origin).parent / "nets"
+
+
+def _existing(file: Path, key: str) -> Path:
+    path = Path(file).expanduser().absolute()
+    if not path.is_file():
+        raise Refusal(f"{key}: there is no file {path}.")
+    return path

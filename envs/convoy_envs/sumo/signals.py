@@ -1,80 +1,81 @@
-"""Switches the lights by sumo-rl's rules: yellow between two greens, and a least green."""
+"""Switches the lights during an episode, as each signal's `Plan` allows."""
 
-import functools
-from dataclasses import dataclass
+import heapq
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from convoy_envs.batch_env import Flags
-from convoy_envs.refusal import Refusal
-from convoy_envs.sumo.network import GREEN, RED, Indices, Network
+from convoy_envs.sumo.network import Indices
+from convoy_envs.sumo.plans import Plan
 from convoy_envs.sumo.simulation import Simulation
 
 
-@dataclass(frozen=True)
-class Timing:
-    """In seconds."""
-
-    decision: int
-    yellow: int
-    min_green: int
-
-    def __post_init__(self) -> None:
-        if self.yellow >= self.decision:
-            raise Refusal(
-                f"A yellow of {self.yellow} s does not end before the next decision, {self.decision} s later. "
-                "Lower env.yellow_seconds or raise env.decision_seconds."
-            )
-
-
 class Signals:
-    """The lights during one episode. They run the network's own programs until the first `play`."""
+    """The N controlled signals. They run the network's own programs until the first `play`."""
 
-    def __init__(self, simulation: Simulation, network: Network, timing: Timing) -> None:
+    def __init__(self, simulation: Simulation, plans: Sequence[Plan]) -> None:
         self._simulation = simulation
-        self._network = network
-        self._timing = timing
-        self._in_control = False
-        self.phase = np.zeros(len(network.junctions), np.intp)  # [N] among the junction's own greens
-        self._switched_at = np.full(len(network.junctions), simulation.time)  # [N]
+        self._plans = plans
+        self._rules = plans[0].rules
+        now = simulation.time
+        self.phase = np.zeros(len(plans), np.intp)  # [N] the green that shows, or that a change is leading to
+        self._switched_at = np.full(len(plans), now)  # [N]
+        self._green_at = np.full(len(plans), now)  # [N]
+        self._free_at = now + np.array([plan.first_green for plan in plans])  # [N]
+        self._last_green = [np.full(plan.serves.shape[1], now) for plan in plans]  # N x [K]
+        # A heap of (second, slot, state). A change can outlast a decision.
+        self._coming = [(now, slot, plan.junction.greens[0]) for slot, plan in enumerate(plans)]
 
     @property
     def seconds_in_phase(self) -> Indices:
-        """[N], counted from the start of the yellow that led to it."""
+        """[N], counted from the start of the change that led to it."""
         return self._simulation.time - self._switched_at
 
     @property
     def may_switch(self) -> Flags:
-        return self.seconds_in_phase >= self._timing.yellow + self._timing.min_green
+        return self._simulation.time >= self._free_at
+
+    @cached_property
+    def allowed(self) -> list[Flags]:
+        """N x [G] the greens that each signal may choose now."""
+        now, allowed = self._simulation.time, []
+        may_switch = self.may_switch
+        for slot, (plan, green) in enumerate(zip(self._plans, self.phase.tolist(), strict=True)):
+            red_for = np.where(plan.serves[green], 0, now - self._last_green[slot])
+            allowed.append(plan.allowed(green, now - self._green_at[slot], may_switch[slot], red_for))
+        return allowed
 
     def play(self, wanted: Indices, until: int) -> None:
-        """Simulate up to second `until` with the `wanted` phases, [N]. A switch that comes too early is ignored."""
-        simulation, junctions = self._simulation, self._network.junctions
-        show = simulation.sumo.trafficlight.setRedYellowGreenState
-        if not self._in_control:
-            self._in_control = True
-            for junction, phase in zip(junctions, self.phase, strict=True):
-                show(junction.id, junction.greens[phase])
-        switching = (wanted != self.phase) & self.may_switch  # [N]
-        if switching.any():
-            switches = [(junctions[slot], self.phase[slot], wanted[slot]) for slot in np.flatnonzero(switching)]
-            for junction, old, new in switches:
-                show(junction.id, yellow_between(junction.greens[old], junction.greens[new]))
-            self.phase[switching] = wanted[switching]
-            self._switched_at[switching] = simulation.time
-            simulation.advance_to(min(simulation.time + self._timing.yellow, until))
-            for junction, _, new in switches:
-                show(junction.id, junction.greens[new])
+        """Simulate up to second `until` with the `wanted` greens, [N].
+
+        A signal that may not have its wish keeps its green, or, if it may not do that either, takes the next.
+        """
+        simulation = self._simulation
+        if not self._rules.plain:
+            wanted = np.array([self._nearest_allowed(slot, green) for slot, green in enumerate(wanted)])
+        self.__dict__.pop("allowed", None)  # it holds for one decision
+        for slot in np.flatnonzero((wanted != self.phase) & self.may_switch).tolist():
+            self._switch(slot, wanted[slot])
+        while self._coming and self._coming[0][0] <= until:
+            second, slot, state = heapq.heappop(self._coming)
+            simulation.advance_to(second)
+            simulation.sumo.trafficlight.setRedYellowGreenState(self._plans[slot].junction.id, state)
         simulation.advance_to(until)
 
-    def play_programs(self, until: int) -> None:
-        """Simulate up to second `until` under the network's own programs."""
-        if self._in_control:
-            raise Refusal("The baseline `fixed` must play from the start of an episode. Call reset() first.")
-        self._simulation.advance_to(until)
+    def _nearest_allowed(self, slot: int, wanted: int) -> int:
+        green = self.phase[slot]
+        return next(choice for choice in (wanted, green, self._plans[slot].after(green)) if self.allowed[slot][choice])
 
-
-@functools.cache
-def yellow_between(old: str, new: str) -> str:
-    """The state in which the lights that are about to turn red show yellow, and the others stay."""
-    return "".join("y" if now in GREEN and then in RED else now for now, then in zip(old, new, strict=True))
+    def _switch(self, slot: int, new: int) -> None:
+        plan, old, second = self._plans[slot], self.phase[slot], self._simulation.time
+        self.phase[slot] = new
+        self._switched_at[slot] = second
+        self._last_green[slot][plan.serves[old]] = second
+        for state, seconds in plan.changes[old][new]:
+            heapq.heappush(self._coming, (second, slot, state))
+            second += seconds
+        heapq.heappush(self._coming, (second, slot, plan.junction.greens[new]))
+        self._green_at[slot] = second
+        self._free_at[slot] = second + self._rules.min_green

@@ -1,94 +1,132 @@
 """The one simulation that libsumo holds in a process: starting, advancing and ending it."""
 
+import contextlib
+import math
 import shutil
+import sys
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from convoy_envs.refusal import Refusal
-from convoy_envs.sumo.library import Sumo, import_libsumo
-from convoy_envs.sumo.scenarios import Scenario
+from convoy_envs.sumo import gui
+from convoy_envs.sumo.library import Sumo, import_libsumo, stderr_held_back
+from convoy_envs.sumo.sumocfg import Options
 
 SEED_LIMIT = 2**31  # SUMO's seed is a signed 32-bit integer
 
 
 class SumoError(RuntimeError):
-    """An error of SUMO's. libsumo's own exceptions cannot be pickled, so they could not leave a worker."""
+    """The simulation is not there to be used. Unlike libsumo's own exceptions, this can be pickled."""
 
 
 class Simulation:
     """Runs a scenario again and again. Its files lie in `scratch`, which goes when it is closed or dropped."""
 
-    def __init__(self, scenario: Scenario) -> None:
-        self.sumo = import_libsumo()
-        self.time = self._begin = scenario.begin
+    # Remembered apart from libsumo, which holds nothing between two episodes.
+    _owner: ClassVar[weakref.finalize | None] = None
+
+    def __init__(self, options: Options) -> None:
+        self._libsumo = import_libsumo()
+        self._require_free(taken=Simulation._owner is not None and Simulation._owner.alive)
+        self.sumo: Sumo = self._libsumo  # or the connection to a window
+        traci = sys.modules["traci.exceptions"]
+        self._errors = tuple(
+            getattr(owner, name) for owner in (self._libsumo, traci) for name in ("TraCIException", "FatalTraCIError")
+        )
+        self.time = 0
         self.scratch = Path(tempfile.mkdtemp(prefix="convoy-sumo-"))
         self.trip_file = self.scratch / "trips.xml"  # complete once `stop` has returned
-        self._release = weakref.finalize(self, _release, self.sumo, self.trip_file)
-        self._options = {
-            "net-file": self._without_commas(scenario.net),
-            "route-files": self._without_commas(scenario.routes),
-            "begin": scenario.begin,
-            "time-to-teleport": -1,
-            "waiting-time-memory": 1000,  # as in sumo-rl, whose diff-waiting-time depends on it
-            "tripinfo-output": self.trip_file,
+        self._release = Simulation._owner = weakref.finalize(self, _release, self._libsumo, self.trip_file)
+        self._files = {name: list(map(self._without_commas, paths)) for name, paths in options.files.items()}
+        self._values = {
+            "waiting-time-memory": "1000",  # as in sumo-rl, whose diff-waiting-time depends on it
+            **options.values,
+            "tripinfo-output": str(self.trip_file),
             "tripinfo-output.write-unfinished": "true",
             "tripinfo-output.write-undeparted": "true",
-            "xml-validation": "never",  # it would read schemas from SUMO_HOME, which may be another version's
+            # Validation would read schemas from SUMO_HOME, which may be another version's.
+            "xml-validation": "never",
+            "xml-validation.routes": "never",
             "no-step-log": "true",
             "no-warnings": "true",
         }
 
-    def start(self, seed: int, additional_files: Sequence[Path] = ()) -> None:
-        """Begin from an empty network, ending this object's previous run if there is one."""
-        if not self._release.alive:
-            raise SumoError("This SUMO environment is closed. Build a new one.")
+    def start(
+        self, seed: int, additional: Sequence[Path] = (), values: Mapping[str, str] | None = None, window: bool = False
+    ) -> None:
+        """Begin the scenario anew with more `additional` files and option `values`, ending the previous run."""
+        self.require_open()
         self.stop()
-        # libsumo would replace the running simulation without a word, and both owners would step the new one.
-        if self.sumo.isLoaded():
-            raise Refusal(
-                "A SUMO simulation is already running in this process, and libsumo holds only one. Close the other "
-                "first (env.close(), or libsumo.close() if you started it), or build this one in another process."
-            )
-        options = {**self._options, "seed": seed}
-        if additional_files:
-            options["additional-files"] = ",".join(map(str, additional_files))
+        self._require_free()
+        files = {**self._files, "additional-files": [*self._files.get("additional-files", ()), *additional]}
+        options = {name: ",".join(map(str, paths)) for name, paths in files.items() if paths}
+        options |= {**self._values, **(values or {}), **(gui.OPTIONS if window else {}), "seed": str(seed)}
+        arguments = [f"--{name}={value}" for name, value in options.items() if value]
         try:
-            self.sumo.start(["sumo", *(word for key, value in options.items() for word in (f"--{key}", str(value)))])
-        except (self.sumo.TraCIException, self.sumo.FatalTraCIError) as error:
-            self.stop()
-            raise SumoError(f"SUMO could not load the scenario: {error}") from None
-        self.time = self._begin
+            with stderr_held_back() as complaints:
+                if window:
+                    self.sumo = gui.open_window(arguments)
+                else:
+                    self.sumo.start(["sumo", *arguments])
+            self.time = math.ceil(self.sumo.simulation.getTime())
+        except self._errors as error:
+            raise self._refusal("SUMO could not load the scenario", *complaints, str(error)) from None
 
     def advance_to(self, time: int) -> None:
         if time <= self.time:
             return
         try:
-            self.sumo.simulationStep(time)
-        except (self.sumo.TraCIException, self.sumo.FatalTraCIError) as error:
-            raise SumoError(f"SUMO failed between seconds {self.time} and {time}: {error}") from None
+            self.sumo.simulationStep(float(time))
+        except self._errors as error:
+            raise self._refusal(f"SUMO stopped between seconds {self.time} and {time}", str(error)) from None
         self.time = time
 
+    def require_open(self) -> None:
+        if not self._release.alive:
+            raise SumoError("This SUMO environment is closed. Build a new one.")
+
     def require_running(self) -> None:
-        if not _is_running(self.sumo, self.trip_file):
+        if self.sumo is self._libsumo and not _is_running(self._libsumo, self.trip_file):
             raise SumoError(
                 "This environment's simulation is gone: it was closed, or other code in this process started "
                 "libsumo, which holds only one simulation."
             )
 
     def stop(self) -> None:
-        if _is_running(self.sumo, self.trip_file):
-            self.sumo.close()
+        if self.sumo is not self._libsumo:
+            connection, self.sumo = self.sumo, self._libsumo
+            with contextlib.suppress(*self._errors):  # the user may have closed the window
+                connection.close()
+        elif _is_running(self._libsumo, self.trip_file):
+            self._libsumo.close()
 
     def close(self) -> None:
+        self.stop()
         self._release()
+
+    def _require_free(self, taken: bool = False) -> None:
+        """libsumo would replace a running simulation without a word, and both owners would step the new one."""
+        if taken or self._libsumo.isLoaded():
+            raise Refusal(
+                "A SUMO simulation is already running in this process, and libsumo holds only one. Close the other "
+                "first (env.close(), or libsumo.close() if you started it), or build this one in another process."
+            )
+
+    def _refusal(self, what: str, *messages: str) -> Refusal:
+        """Passes on SUMO's own words: its errors are about the scenario's files."""
+        self.stop()
+        return Refusal("\n".join([f"{what}:", *(line for line in messages if line not in ("", "Process Error"))]))
 
     def _without_commas(self, path: Path) -> Path:
         """SUMO splits the names of input files at commas, and has no way to escape one."""
         if "," not in str(path):
             return path
-        return Path(shutil.copyfile(path, self.scratch / path.name.replace(",", "_")))
+        if not path.is_file():
+            raise Refusal(f"The scenario names {path}, and there is no such file.")
+        return Path(shutil.copyfile(path, Path(tempfile.mkdtemp(dir=self.scratch)) / path.name.replace(",", "_")))
 
 
 def _is_running(sumo: Sumo, trip_file: Path) -> bool:

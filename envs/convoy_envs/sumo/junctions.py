@@ -1,0 +1,108 @@
+"""Reads the signals of a loaded network, and picks those that become agents."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from convoy_envs.refusal import Refusal, suggest
+from convoy_envs.sumo.library import Sumo
+from convoy_envs.sumo.programs import GREEN, Program, read_program
+
+Item = TypeVar("Item")
+CROSSING_LANE = re.compile(r":.*_c\d+_0")  # as netconvert names them
+
+
+@dataclass(frozen=True)
+class Link:
+    """A vehicle's way through a junction, governed by character `light` of the signal's state."""
+
+    light: int
+    source: str
+    target: str
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """A pedestrian's way over a road. All three names are those of edges."""
+
+    light: int
+    edge: str
+    kerbs: tuple[str, ...]  # the walking areas at its ends
+
+
+@dataclass(frozen=True)
+class Junction:
+    """One agent."""
+
+    id: str
+    program: Program
+    links: tuple[Link, ...]
+    crossings: tuple[Crossing, ...]
+
+    @cached_property
+    def greens(self) -> list[str]:
+        """SUMO's state string of each green phase."""
+        return [stage.green.state for stage in self.program.stages]
+
+    @cached_property
+    def incoming(self) -> list[str]:
+        return distinct(link.source for link in self.links)
+
+    @property
+    def outgoing(self) -> list[str]:
+        return distinct(link.target for link in self.links)
+
+    def moves(self, green: str) -> list[tuple[str, str]]:
+        """The (source, target) lanes that a phase lets traffic pass between."""
+        return distinct((link.source, link.target) for link in self.links if green[link.light] in GREEN)
+
+    def walks(self, green: str) -> list[Crossing]:
+        return [crossing for crossing in self.crossings if green[crossing.light] in GREEN]
+
+
+def choose_junctions(sumo: Sumo, wanted: Sequence[str] | None) -> tuple[list[Junction], list[str]]:
+    """The `wanted` signals, or all, that have a choice to make; and a note on each of those that has none."""
+    names = sumo.trafficlight.getIDList()
+    if not names:
+        raise Refusal(
+            "The network has no traffic signals, so there is nothing to control. Add some in netedit, or with "
+            "netconvert's --tls.guess or --tls.set."
+        )
+    if wanted is not None and not wanted:
+        raise Refusal("env.signals is empty. List the signals to control, or set it to null for all of them.")
+    for name in wanted or ():
+        if name not in names:
+            raise Refusal(f"env.signals: the network has no signal {name!r}. {suggest(name, names)}")
+    junctions, notes = [], []
+    for name in distinct(wanted or names):
+        junction = _read_junction(sumo, name)
+        if junction and junction.links and len(junction.greens) > 1:
+            junctions.append(junction)
+        else:
+            why = "it has fewer than two green phases" if junction else "it is off, a rail signal or of type NEMA"
+            notes.append(f"Signal {name!r} has nothing to choose and keeps its own program: {why}.")
+    if not junctions:
+        raise Refusal("\n".join(["No signal is left to control. Give one a second green, or see env.signals.", *notes]))
+    return junctions, notes
+
+
+def distinct(items: Iterable[Item]) -> list[Item]:
+    return list(dict.fromkeys(items))
+
+
+def _read_junction(sumo: Sumo, name: str) -> Junction | None:
+    links, crossings, walk_lights = [], [], set()
+    for light, governed in enumerate(sumo.trafficlight.getControlledLinks(name)):
+        for source, target, _ in governed:
+            if CROSSING_LANE.fullmatch(target):
+                kerbs = (source, *(link[0] for link in sumo.lane.getLinks(target)))
+                crossings.append(Crossing(light, sumo.lane.getEdgeID(target), tuple(map(sumo.lane.getEdgeID, kerbs))))
+            if CROSSING_LANE.fullmatch(target) or CROSSING_LANE.fullmatch(source):  # the way back may have its own
+                walk_lights.add(light)
+            elif not source.startswith(":"):  # a second stop line inside the junction has no approach
+                links.append(Link(light, source, target))
+    # A light that vehicles obey too needs a yellow.
+    program = read_program(sumo, name, frozenset(walk_lights - {link.light for link in links}))
+    return Junction(name, program, tuple(links), tuple(crossings)) if program else None
