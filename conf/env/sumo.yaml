@@ -11,7 +11,7 @@ demand_scale: null # multiplies the demand; null is the scenario's own
 signals: null # ids of the signals to control; null is all. The others keep their programs.
 
 observation: approaches # or sumo-rl, that library's default
-reward: time-loss # or sumo-rl's own: queue, pressure, average-speed, diff-waiting-time
+reward: time-loss # or delay (adds blocked entrances), or sumo-rl's queue, pressure, average-speed, diff-waiting-time
 detector_meters: 50 # how far before the stop line a vehicle counts as near, in `approaches`
 approach_meters: 100 # a shorter incoming lane is followed upstream, so that its whole queue counts
 

@@ -59,6 +59,20 @@ def test_teleports_in_the_warm_up_do_not_count(make_env, town, score):
     assert [each["teleports"] for each in metrics] == [3, 2]
 
 
+def test_the_delay_reward_adds_the_vehicles_that_cannot_enter(make_env, town):
+    keys = {"net": town.crossroads(), "routes": town.routes(town.flow("left", "right", 2, end=100))}
+    rewards = {}
+    for reward in ("time-loss", "delay"):
+        env = make_env(**keys, reward=reward)
+        step = env.reset([0])
+        for _ in range(24):
+            step = env.step(starve_the_busy_road(step))
+        rewards[reward] = step.reward[0, 0]
+        env.close()
+    # Of 50 cars, 19 stand on the 143 m of lane, at 7.5 m each.
+    assert rewards == pytest.approx({"time-loss": -19, "delay": -50}, abs=0.01)
+
+
 def test_greedy_serves_the_longest_queue_and_stays_when_there_is_none(make_env, town):
     env = make_env(net=town.crossroads(), routes=town.routes(town.flow("left", "right", 5, end=5)))
     controller, step, choices = env.baseline("greedy"), env.reset([0]), []

@@ -1,6 +1,7 @@
 """Reads the signals of a loaded network, and picks those that become agents."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -63,7 +64,7 @@ class Junction:
 
 
 def choose_junctions(sumo: Sumo, wanted: Sequence[str] | None) -> tuple[list[Junction], list[str]]:
-    """The `wanted` signals, or all, that have a choice to make; and a note on each of those that has none."""
+    """The `wanted` signals, or all, that have a choice to make; and notes on those that have none."""
     names = sumo.trafficlight.getIDList()
     if not names:
         raise Refusal(
@@ -75,14 +76,19 @@ def choose_junctions(sumo: Sumo, wanted: Sequence[str] | None) -> tuple[list[Jun
     for name in wanted or ():
         if name not in names:
             raise Refusal(f"env.signals: the network has no signal {name!r}. {suggest(name, names)}")
-    junctions, notes = [], []
+    junctions, kept = [], defaultdict(list)
     for name in distinct(wanted or names):
         junction = _read_junction(sumo, name)
         if junction and junction.links and len(junction.greens) > 1:
             junctions.append(junction)
         else:
-            why = "it has fewer than two green phases" if junction else "it is off, a rail signal or of type NEMA"
-            notes.append(f"Signal {name!r} has nothing to choose and keeps its own program: {why}.")
+            kept["fewer than two green phases" if junction else "off, a rail signal or of type NEMA"].append(repr(name))
+    notes = [
+        f"Signal {ids[0]} has nothing to choose and keeps its own program ({why})."
+        if len(ids) == 1
+        else f"Signals {', '.join(ids)} have nothing to choose and keep their own programs ({why})."
+        for why, ids in kept.items()
+    ]
     if not junctions:
         raise Refusal("\n".join(["No signal is left to control. Give one a second green, or see env.signals.", *notes]))
     return junctions, notes

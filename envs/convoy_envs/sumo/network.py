@@ -56,6 +56,12 @@ class Network:
         place = {lane: position for position, lane in enumerate(fed)}
         self.feeders = Groups([[place[lane] for lane in lanes] for lanes in feeders])  # [U] -> [L]
 
+        lanes_of = [
+            [*junction.incoming, *(lane for own in members for lane in feeders[own])]
+            for junction, members in zip(junctions, self.incoming.members, strict=True)
+        ]
+        self.approach_edges = [distinct(map(sumo.lane.getEdgeID, lanes)) for lanes in lanes_of]  # by junction
+
         self.phase_counts = np.array([len(junction.greens) for junction in junctions])  # [N]
         self.first_phase = np.cumsum(self.phase_counts) - self.phase_counts  # [N] indices into [P]
         moves = [junction.moves(green) for junction in junctions for green in junction.greens]

@@ -1,4 +1,4 @@
-"""What a junction is paid after each decision. All but `time-loss` give sumo-rl's values under sumo-rl's names."""
+"""What a junction is paid after each decision. Those that have sumo-rl's names give sumo-rl's values."""
 
 from abc import ABC, abstractmethod
 from typing import Literal, TypeAlias
@@ -8,7 +8,7 @@ import numpy as np
 from convoy_envs.sumo.network import Floats, Network
 from convoy_envs.sumo.traffic import Traffic
 
-RewardName: TypeAlias = Literal["time-loss", "queue", "pressure", "average-speed", "diff-waiting-time"]
+RewardName: TypeAlias = Literal["time-loss", "delay", "queue", "pressure", "average-speed", "diff-waiting-time"]
 
 
 class Reward(ABC):
@@ -29,6 +29,15 @@ class TimeLoss(Reward):
         return -self.network.incoming.sum(traffic.approach_slowness) - self.network.crossings_at.sum(
             traffic.pedestrians
         )
+
+
+class Delay(TimeLoss):
+    """Also counts the vehicles that find no room to enter an approach, so that starving a short one does not pay."""
+
+    def __call__(self, traffic: Traffic) -> Floats:
+        pending = traffic.sumo.edge.getPendingVehicles
+        backlog = [sum(len(pending(edge)) for edge in edges) for edges in self.network.approach_edges]
+        return super().__call__(traffic) - np.array(backlog)
 
 
 class Queue(Reward):
@@ -80,6 +89,7 @@ class DiffWaitingTime(Reward):
 
 REWARDS: dict[RewardName, type[Reward]] = {
     "time-loss": TimeLoss,
+    "delay": Delay,
     "queue": Queue,
     "pressure": Pressure,
     "average-speed": AverageSpeed,
