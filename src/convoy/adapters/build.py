@@ -52,7 +52,9 @@ class EnvRecipe:
             return self._through_view([first, *(self._target(1) for _ in range(copies - 1))], state)
         instances = _instances(first, copies)
         if not self.wrappers:
-            return _adapt(first, instances, state)
+            env = _adapt(first, instances, state)
+            env.notes.append("env.view has no effect here: it is for environments that are a BatchEnv.")
+            return env
         if first.api == "legacy" or not is_pettingzoo(instances[0]):
             return self._through_view([_adapt(first, [env], state) for env in instances], state)
         taps = [AECTap(env) if is_aec(env) else ParallelTap(env) for env in instances]
@@ -61,13 +63,15 @@ class EnvRecipe:
         return _batch_of(first, simulators, state)
 
     def for_evaluation(self, copies: int, folder: Path | None = None) -> BatchEnv:
-        env = self.batch(copies)
+        env = self.batch(copies, state=False)
         env.prepare_evaluation(folder)
         return env
 
     def single(self) -> Any:
         """One wrapped copy with PettingZoo's interface: parallel, or AEC if the game is turn-based."""
-        return single_view(self.for_evaluation(1))
+        env = self.batch(1)
+        env.prepare_evaluation(None)
+        return single_view(env)
 
     def unwrapped(self) -> "EnvRecipe":
         """The environment itself, with no wrappers and no view."""
@@ -97,7 +101,7 @@ class EnvRecipe:
         simulators = []
         for single in singles:
             tap = ParallelTap(ParallelView(single))
-            shown = OrderEnforcingWrapper(AECView(tap)) if view == "aec" else tap  # type: ignore[arg-type]
+            shown = OrderEnforcingWrapper(AECView(tap)) if view == "aec" else tap
             with faults_of(self.name):
                 simulators.append(WrappedSimulator(shown, tap, self.wrappers, None, single))
         env = DictBatch(self.name, simulators, state=state)
@@ -115,13 +119,13 @@ def _instances(source: Source, copies: int) -> list[Any]:
     return instances
 
 
-def _adapt(source: Source, instances: Sequence[Any], state: bool) -> BatchEnv:
+def _adapt(source: Source, instances: Sequence[Any], state: bool) -> DictBatch:
     with faults_of(source.name):
         simulator = simulator_for(instances[0], source)
         return _batch_of(source, [simulator(env) for env in instances], state)
 
 
-def _batch_of(source: Source, simulators: Sequence[Any], state: bool) -> BatchEnv:
+def _batch_of(source: Source, simulators: Sequence[Any], state: bool) -> DictBatch:
     return DictBatch(
         source.name,
         simulators,

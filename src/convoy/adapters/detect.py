@@ -30,12 +30,16 @@ def simulator_for(env: Any, source: Source) -> Callable[[Any], Simulator]:
         expected = "the factory to return a PettingZoo, RLlib or Gymnasium environment"
         raise Fault(expected, describe(env), "Return an instance that has reset and step.")
 
+    if source.n_agents and (is_pettingzoo(env) or _descends_from(env, "MultiAgentEnv")):
+        fix = "Remove it. If the constructor takes a number of agents, use +env.kwargs.NAME=."
+        raise Fault("a single-agent environment for env.n_agents to repeat", "one with agents of its own", fix)
+
     if is_pettingzoo(env):
         if is_aec(env):
             jointly = is_parallelizable(env, source.parallelizable)
             return lambda env: PettingZooSimulator(Rounds(env, jointly))
         return lambda env: (_LegacyPettingZoo if legacy else PettingZooSimulator)(env, legacy)
-    if _descends_from(env, "MultiAgentEnv") or _speaks_in_dicts(env, legacy):
+    if _descends_from(env, "MultiAgentEnv") or (source.n_agents is None and _speaks_in_dicts(env, legacy)):
         return lambda env: RLlibSimulator(env, legacy, source.turn_based)
     if _has_tuple_of_agents(env, legacy, source.n_agents):
         return lambda env: TupleSimulator(env, legacy)

@@ -16,7 +16,7 @@ from convoy.adapters.roster import OpenRoster, Roster
 from convoy.adapters.sight_buffer import SightBuffer
 from convoy.adapters.simulator import Report, Simulator, as_flag, as_reward
 from convoy.adapters.value_checks import ValueChecks
-from convoy_envs.batch_env import Actions, AgentId, BatchEnv, EnvSpec, Sight, Step
+from convoy_envs.batch_env import Actions, AgentId, BatchEnv, Controller, EnvSpec, Sight, Step
 from convoy_envs.refusal import Refusal
 from convoy_envs.trees import Tree, map_space, map_tree
 
@@ -100,6 +100,9 @@ class DictBatch(BatchEnv):
     def holders(self, copy: int) -> dict[AgentId, AgentId]:
         """The environment's own id of the agent in each slot that is taken, by the slot's name."""
         return {self.spec.agents[slot]: agent for agent, slot in self._copies[copy].roster.present.items()}
+
+    def baseline(self, name: str) -> Controller:
+        raise Refusal(f"{self.name} has no baseline {name!r}. Set env.baselines=[random].")
 
     def prepare_evaluation(self, folder: Path | None) -> None:
         for simulator in self.simulators:
@@ -268,13 +271,14 @@ def _describe(simulator: Simulator, max_agents: int | None) -> tuple[EnvSpec, li
     models = [agents[0]] * max_agents if max_agents else agents
     actions = [simulator.space("action", agent) for agent in models]
     unpadded = [simulator.unpadded_action_space(agent) for agent in models]
+    counts = [int(own.n) if isinstance(own, spaces.Discrete) else None for own in unpadded]
     spec = EnvSpec(
         agent_names(max_agents) if max_agents else agents,
         [simulator.space("observation", agent) for agent in models],
         actions,
         turn_based=simulator.turn_based(),
         anonymous=bool(max_agents),
-        real_actions=[getattr(own, "n", None) and int(own.n) for own in unpadded] if unpadded != actions else None,
+        real_actions=counts if unpadded != actions else None,
     )
     return spec, unpadded
 

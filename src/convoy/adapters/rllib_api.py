@@ -21,6 +21,7 @@ class RLlibSimulator(Simulator):
         super().__init__(env, legacy)
         self._turn_based = turn_based
         self._present: set[AgentId] = set()
+        self._endings: dict[AgentId, str] = {}
         self._declared = _declared_agents(env)
 
     def agents(self) -> Sequence[AgentId]:
@@ -32,7 +33,7 @@ class RLlibSimulator(Simulator):
     def reset(self, seed: int | None) -> Report:
         obs, infos = self.call_reset(seed)
         report = Report(self._table(obs, "observations"), self._table(infos, "infos"))
-        self._present = set(report.obs)
+        self._present, self._endings = set(report.obs), {}
         return report
 
     def step(self, actions: dict[AgentId, Any]) -> Report:
@@ -50,17 +51,18 @@ class RLlibSimulator(Simulator):
         all_terminated = as_flag(terminated.pop("__all__", False), "terminated['__all__']", None)
         all_truncated = as_flag(truncated.pop("__all__", False), "truncated['__all__']", None)
         self._present.update(report.obs)
-        for what, flags in (("terminated", terminated), ("truncated", truncated)):
-            self._present.difference_update(agent for agent, flag in flags.items() if as_flag(flag, what, agent))
-        # When one agent terminates and another is truncated, neither `all(...)` is true.
-        all_gone = not self._present and (not says_when_over or self._says_all_ended(terminated, truncated))
+        for what, flags in (("truncated", truncated), ("terminated", terminated)):
+            ended = [agent for agent, flag in flags.items() if as_flag(flag, what, agent)]
+            self._present.difference_update(ended)
+            self._endings.update(dict.fromkeys(ended, what))
+        all_gone = not self._present and (not says_when_over or self._all_ended_unalike())
         report.over = all_terminated or all_truncated or all_gone
         report.cut = all_truncated and not all_terminated
         return report
 
-    def _says_all_ended(self, terminated: ByAgent, truncated: ByAgent) -> bool:
-        ended = [terminated.get(agent) or truncated.get(agent) for agent in self._declared]
-        return all(ended) and any(terminated.values()) and any(truncated.values())
+    def _all_ended_unalike(self) -> bool:
+        """If some terminated and the rest were truncated, an `__all__` computed with `all(...)` stays false."""
+        return len(set(self._endings.values())) > 1 and all(agent in self._endings for agent in self._declared)
 
     def _table(self, values: Any, what: str) -> ByAgent:
         """A list stands for a dict if it has an entry for each agent."""
@@ -105,7 +107,11 @@ def _declared_agents(env: Any) -> list[AgentId]:
         ids = getattr(ids, "spaces", ids)
         if isinstance(ids, set | frozenset) and ids:
             return sorted(ids, key=lambda agent: (len(str(agent)), str(agent)))  # agent_2 before agent_10
-        if isinstance(ids, Sequence | Mapping) and ids and all(isinstance(agent, str | int | tuple) for agent in ids):
+        if (
+            isinstance(ids, Sequence | Mapping)
+            and ids
+            and all(isinstance(agent, str | int | np.integer | tuple) for agent in ids)
+        ):
             return list(ids)
     tables = [getattr(getattr(env, f"{role}_space", None), "spaces", None) for role in ("observation", "action")]
     if isinstance(tables[0], Mapping) and isinstance(tables[1], Mapping) and tables[0].keys() == tables[1].keys():

@@ -9,7 +9,7 @@ import numpy as np
 from pettingzoo.utils import BaseParallelWrapper
 
 from convoy.adapters.faults import Fault
-from convoy.adapters.simulator import as_flag, as_reward, by_agent
+from convoy.adapters.simulator import as_flag, as_reward, by_agent, reset_with_seed
 from convoy_envs.batch_env import AgentId
 
 
@@ -25,7 +25,7 @@ class Rounds(BaseParallelWrapper):
         self.agents: list[AgentId] = []
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        self.env.reset(seed=seed, options=options)
+        reset_with_seed(self.env, seed, options)
         for name in ("agents", "agent_selection", "rewards", "terminations", "truncations", "infos"):
             if not hasattr(self.env, name):
                 raise Fault(f"reset to set `{name}`", "no such attribute", "Every AEC environment needs it.")

@@ -49,7 +49,7 @@ class SightBuffer:
             self._state[copy] = conform(state, self._state_space, "the state").ravel()
             return
         try:
-            self._state[copy] = spaces.flatten(self._state_space, state)
+            self._state[copy] = np.asarray(spaces.flatten(self._state_space, state))
         except (LookupError, TypeError, ValueError):
             fix = "Make state() and state_space agree."
             raise Fault(f"a state from {self._state_space}", describe(state), fix) from None

@@ -1,16 +1,16 @@
 """One copy of somebody's environment, behind the one small interface that `DictBatch` steps."""
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
 from convoy.adapters.faults import Fault, describe
+from convoy.adapters.signatures import parameters_of
 from convoy.adapters.supported_spaces import from_gym, is_from_gym, supported
 from convoy_envs.batch_env import AgentId
 from convoy_envs.refusal import Refusal
@@ -105,21 +105,15 @@ class Simulator(ABC):
         if callable(close := getattr(self.env, "close", None)):
             close()
 
-    @cached_property
-    def _reset_takes(self) -> Collection[str]:
-        return keywords_taken(self.env.reset, ("seed", "options"))
-
     def call_reset(self, seed: int | None) -> tuple[Any, Any]:
         """The environment's own `reset`, as (observations, infos)."""
-        given = {name: value for name, value in (("seed", seed), ("options", None)) if name in self._reset_takes}
         if not self.legacy:
-            if "seed" not in given:
-                raise Fault("reset(seed=None, options=None)", "a reset that takes no seed", f"Add them. {LEGACY_FIX}")
-            return reset_result(self.env.reset(**given))
+            return reset_result(reset_with_seed(self.env, seed))
         if callable(set_seed := getattr(self.env, "seed", None)):
             set_seed(seed)
-            return self.env.reset(), {}
-        return self.env.reset(**({"seed": seed} if "seed" in given else {})), {}
+        elif "seed" in _reset_keywords(self.env):
+            return self.env.reset(seed=seed), {}
+        return self.env.reset(), {}
 
     def call_step(self, actions: Any) -> Sequence[Any]:
         """The environment's own `step`, as (observations, rewards, terminated, truncated, infos)."""
@@ -133,11 +127,22 @@ class Simulator(ABC):
         return obs, rewards, *_split_done(done, infos), infos
 
 
-def keywords_taken(function: Any, names: Collection[str]) -> Collection[str]:
-    parameters = inspect.signature(function).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return [name for name in names if name in parameters or name == "seed"]
-    return [name for name in names if name in parameters]
+def reset_with_seed(env: Any, seed: int | None, options: dict[str, Any] | None = None) -> Any:
+    keywords = _reset_keywords(env)
+    if "seed" not in keywords:
+        raise Fault("reset(seed=None, options=None)", "a reset that takes no seed", f"Add them. {LEGACY_FIX}")
+    return env.reset(seed=seed, options=options) if "options" in keywords else env.reset(seed=seed)
+
+
+def _reset_keywords(env: Any) -> Collection[str]:
+    return _keywords_taken(getattr(env.reset, "__func__", env.reset))
+
+
+@lru_cache(maxsize=64)  # episodes may be one step long, and a signature takes longer than that
+def _keywords_taken(function: Any) -> Collection[str]:
+    parameters = parameters_of(function)
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return {"seed", "options"} if takes_any else set(parameters)
 
 
 def reset_result(result: Any) -> tuple[Any, Any]:

@@ -102,10 +102,9 @@ class ValueChecks:
 
 def _bounds(space: Any, box_bounds: bool) -> tuple[Any, Any] | None:
     """None if the dtype itself allows nothing wrong, as with images."""
-    if isinstance(space, spaces.Discrete):
-        return space.start, space.start + space.n - 1
-    if isinstance(space, spaces.MultiDiscrete):
-        return space.start, space.start + space.nvec - 1
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        options: Any = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        return space.start, space.start + options - 1
     if isinstance(space, spaces.MultiBinary):
         return 0, 1
     if space.dtype.kind == "f":

@@ -15,7 +15,7 @@ from convoy.adapters.faults import describe
 from convoy.adapters.pettingzoo_api import PettingZooSimulator, is_aec, is_parallelizable
 from convoy.adapters.rounds import Rounds, move
 from convoy.adapters.signatures import check_keywords
-from convoy.adapters.simulator import Report, as_reward, by_agent, reset_result, step_result
+from convoy.adapters.simulator import Report, as_reward, by_agent, reset_result, reset_with_seed, step_result
 from convoy.config.components import locate
 from convoy_envs.batch_env import AgentId, BatchEnv
 from convoy_envs.refusal import Refusal, suggest
@@ -41,7 +41,7 @@ class ParallelTap(BaseParallelWrapper):
         self._seen: dict[AgentId, Any] = {}
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        obs, infos = reset_result(self.env.reset(seed=seed, options=options))
+        obs, infos = reset_result(reset_with_seed(self.env, seed, options))
         self._seen = dict(by_agent(obs, "observations"))
         return obs, {agent: {} for agent in obs} | dict(by_agent(infos, "infos"))
 

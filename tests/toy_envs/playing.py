@@ -1,0 +1,61 @@
+"""Builds environments from a command line, and plays them without learning."""
+
+import functools
+from collections.abc import Iterator
+from copy import deepcopy
+
+import numpy as np
+from gymnasium import spaces
+from omegaconf import OmegaConf
+
+from convoy.adapters.build import EnvRecipe
+from convoy.adapters.random_actions import random_controller
+from convoy.config.compose import compose
+from convoy_envs.batch_env import BatchEnv, Controller, EnvSpec, Step
+from convoy_envs.trees import leaf_at, leaf_spaces, map_tree
+from toy_envs.game import ends, write_bit
+
+
+@functools.cache
+def recipe(*overrides: str) -> EnvRecipe:
+    config = OmegaConf.to_container(compose(*overrides), resolve=True)
+    return EnvRecipe(config["env"], config["wrappers"]["stack"])
+
+
+def perfect(spec: EnvSpec) -> Controller:
+    """Reads the bit of `game.Game` from the arrays, and answers it."""
+
+    def answer(kind, obs, mask):
+        path, leaf = next(pair for pair in leaf_spaces(kind.observation_space) if pair[0] != ("action_mask",))
+        values = leaf_at(obs, path)
+        bit = values.reshape(*values.shape[:2], -1)[..., 0] == np.ravel(ends(leaf)[1])[0]  # [E, n]
+        if mask is not None and isinstance(kind.action_space, spaces.Discrete):
+            return np.where(bit, mask.shape[-1] - 1 - mask[..., ::-1].argmax(-1), mask.argmax(-1))
+        answers = write_bit(kind.action_space, 0), write_bit(kind.action_space, 1)
+        return map_tree(lambda low, high: np.stack([low, high])[bit.astype(int)], *answers)
+
+    def control(step):
+        masks = step.sight.action_mask or [None] * len(spec.kinds)
+        return [answer(*parts) for parts in zip(spec.kinds, step.sight.obs, masks, strict=True)]
+
+    return control
+
+
+def play(env: BatchEnv, seeds=None, control: Controller | None = None) -> Iterator[Step]:
+    """The reset and then every step, with random actions unless `control` is given. Each is a copy to keep."""
+    seeds = range(env.copies) if seeds is None else seeds
+    control = control or random_controller(env.spec, seeds)
+    step = env.reset(seeds)
+    while True:
+        yield deepcopy(step)
+        step = env.step(control(step))
+
+
+def episode(env: BatchEnv, control: Controller | None = None) -> list[Step]:
+    """The reset and the steps up to the end of the first copy's episode."""
+    steps = []
+    for step in play(env, control=control):
+        steps.append(step)
+        if step.episode_end[0]:
+            return steps
+    raise AssertionError
