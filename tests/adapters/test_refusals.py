@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 from convoy.adapters.probe import probe
 from convoy_envs.refusal import Refusal
@@ -84,7 +85,6 @@ def test_a_space_that_does_not_fit(space, value, parts):
         ("factories.parallel", ["env.n_agents=3"], {}, ["a single-agent environment", "+env.kwargs.NAME="]),
         ("faulty.keeps_the_dead", [], {}, ["agent 'left', step 4", "selected again", "_was_dead_step"]),
         ("faulty.never_says_all", [], {"second": "terminated"}, ["an agent to act", "nobody", "end the episode"]),
-        ("faulty.old_spaces", [], {}, ["come from gymnasium.spaces", "the old gym's Discrete(2)", "env.api=legacy"]),
         ("factories.unknown_ids", [], {}, ["agent 'guest_1', step 1", "env.max_agents"]),
         ("factories.unknown_ids", ["env.max_agents=1"], {}, ["at most 1", "Raise env.max_agents"]),
         ("faulty.second_turn", [], {}, ["agent 'right'", "another turn for 'left'", "env.parallelizable=false"]),
@@ -133,6 +133,11 @@ def test_a_fault_that_the_probe_missed_is_refused_in_training():
 def test_an_exception_in_the_environment_passes_through():
     with pytest.raises(ZeroDivisionError, match="in the user's code"):
         probe(custom("faulty.Faulty", fault="exception"))
+
+
+def test_spaces_of_the_old_gym_are_converted():
+    spec, _ = probe(custom("faulty.old_spaces"))
+    assert spec.action_spaces[0] == spaces.Discrete(2)
 
 
 def test_float64_is_cast():

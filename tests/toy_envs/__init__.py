@@ -28,6 +28,7 @@ CASES = [
     _case("rllib_config", "rllib_envs.Configured", 6, steps=3),
     _case("rllib_turns", "rllib_envs.Configured", 6, steps=6, turns=True),
     _case("rllib_one_space_and_lists", "rllib_envs.OneSpace", 8),
+    _case("rllib_lists_for_dicts", "rllib_envs.Lists", 4, steps=2),
     _case("gymnasium_tuple", "interfaces.Tuples", 8),
     _case("gymnasium_repeated", "interfaces.Solo", 12, "env.n_agents=3"),
     _case("legacy", "interfaces.Legacy", 8, "env.api=legacy"),

@@ -109,7 +109,9 @@ def keeps_the_dead():
 def old_spaces():
     import gym
 
-    return Parallel(Game(actions=gym.spaces.Discrete(2)))
+    env = Parallel(Game())
+    env.action_space = lambda agent: gym.spaces.Discrete(2)
+    return env
 
 
 def late_turns():

@@ -14,6 +14,21 @@ class Configured(Dicts, MultiAgentEnv):
         Dicts.__init__(self, Game(everyone(steps=config["steps"]), turns=config.get("turns", False)))
 
 
+class Lists(MultiAgentEnv):
+    """Has no ids, and returns a list wherever RLlib expects a dict by agent."""
+
+    def __init__(self, settings):
+        super().__init__()
+        self.game = Game(everyone([0, 1], settings["steps"]))
+        self.observation_space, self.action_space = BIT, CHOICE
+
+    def reset(self, *, seed=None, options=None):
+        return list(self.game.reset(seed).obs.values()), {}
+
+    def step(self, actions):
+        return [list(table.values()) for table in vars(self.game.step(actions)).values()]
+
+
 class OneSpace(Dicts, MultiAgentEnv):
     """Declares one space for all agents and no ids, and gives observations as lists."""
 

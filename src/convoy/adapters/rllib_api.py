@@ -32,6 +32,8 @@ class RLlibSimulator(Simulator):
 
     def reset(self, seed: int | None) -> Report:
         obs, infos = self.call_reset(seed)
+        if not self._declared and isinstance(obs, list | tuple):
+            self._declared = list(range(len(obs)))
         report = Report(self._table(obs, "observations"), self._table(infos, "infos"))
         self._present, self._endings = set(report.obs), {}
         return report

@@ -65,8 +65,7 @@ class Simulator(ABC):
 
     def space(self, role: str, agent: AgentId) -> Space[Any]:
         """An agent's "observation" or "action" space."""
-        declared = self.declared_space(role, agent)
-        return supported(from_gym(declared) if self.legacy else declared, role, agent)
+        return supported(from_gym(self.declared_space(role, agent)), role, agent)
 
     def declared_space(self, role: str, agent: AgentId) -> Any:
         """Finds a space in any of the places where PettingZoo and RLlib have ever kept one."""

@@ -194,7 +194,8 @@ def _takes_config(function: Callable[..., Any]) -> bool:
     if not named or named[0].kind is named[0].KEYWORD_ONLY:
         return False
     is_rllib_env = any(base.__name__ == "MultiAgentEnv" for base in getattr(function, "__mro__", ()))
-    return named[0].name in _CONFIG_NAMES or (len(named) == 1 and (is_rllib_env and "conf" in named[0].name))
+    could_be_dict = named[0].default in (named[0].empty, None, {}) and named[0].annotation not in (int, "int")
+    return named[0].name in _CONFIG_NAMES or (is_rllib_env and len(named) == 1 and could_be_dict)
 
 
 def _call_with_config(function: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:

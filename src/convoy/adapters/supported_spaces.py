@@ -42,12 +42,9 @@ def supported(space: Any, role: str, agent: AgentId) -> Space[Any]:
         raise Fault(f"an {role} space that holds something", repr(space), "Give it at least one entry.", agent)
     for path, leaf in leaves:
         where = f"the {role} space{subscript(path)}"
-        if is_from_gym(leaf) and from_gym(leaf) is not leaf:
-            fix = "For the old interface, set env.api=legacy."
-            raise Fault(f"{where} to come from gymnasium.spaces", f"the old gym's {leaf}", fix, agent)
         if not isinstance(leaf, LEAVES):
             raise Fault(
-                f"{where} to be a Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them",
+                f"{where} to be a Box, Discrete, MultiDiscrete or MultiBinary of Gymnasium, or a Dict or Tuple of them",
                 f"{type(leaf).__name__}" if isinstance(leaf, Space) else describe(leaf),
                 "Encode it in arrays of a fixed shape, padded if need be, in the environment or in a wrapper.",
                 agent,
