@@ -1,0 +1,1 @@
+"""The machine's side of a run: its resources, processes and signals, and starting or joining Ray."""

@@ -1,0 +1,1 @@
+"""Gymnasium's spaces as the arrays that networks take and give."""

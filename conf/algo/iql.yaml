@@ -1,0 +1,28 @@
+# Independent Q-learning: each agent's values are trained by themselves.
+_target_: convoy.algorithms.q_learning.QLearning
+_schema_: convoy.config.algorithms.QLearningConfig
+
+reward: own # or team, the sum over the agent's team
+batch_size: 512 # env steps an iteration
+updates: 8 # gradient steps an iteration
+minibatch_size: 32 # sequences in each
+sequence_length: 8
+replay_size: 100_000 # env steps
+warmup: 1000 # env steps in the replay before the first update
+bins: 5 # values that each number of a Box action can take
+
+gamma: 0.99
+td_lambda: 0.6
+double_q: true
+# These two take a number, or a schedule of [env steps, value] points.
+lr: 1e-3
+epsilon: [[0, 1.0], [100_000, 0.05]]
+target_period: 1 # gradient steps between moves of the target network
+target_rate: 0.02 # how far it moves; 1 with a longer period is a hard update
+standardise_rewards: true
+max_grad_norm: 10.0
+max_bad_updates: 20 # non-finite ones in a row, before the run ends as diverged
+
+mixer: null
+loss:
+  _target_: convoy.algorithms.q_loss.SquaredError

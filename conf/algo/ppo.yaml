@@ -1,0 +1,26 @@
+# PPO, with a critic that sees what its own agent sees.
+_target_: convoy.algorithms.ppo.PPO
+_schema_: convoy.config.algorithms.PPOConfig
+
+reward: own # or team, the sum over the agent's team
+batch_size: 2048 # env steps an iteration
+epochs: 4
+minibatches: 4
+sequence_length: 16 # steps that a GRU is trained through
+
+gamma: 0.99
+gae_lambda: 0.95
+# These three take a number, or a schedule of [env steps, value] points: [[0, 1e-3], [500000, 1e-4]].
+lr: 1e-3
+clip: 0.2
+entropy: 0.01
+value_weight: 0.5
+huber_delta: 10.0 # value errors beyond this count linearly
+normalise_values: true
+max_grad_norm: 0.5
+max_bad_updates: 20 # non-finite ones in a row, before the run ends as diverged
+
+critic:
+  _target_: convoy.models.critics.OwnCritic
+loss:
+  _target_: convoy.algorithms.ppo_loss.ClippedLoss

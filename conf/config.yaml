@@ -1,0 +1,54 @@
+# Every key of a run that belongs to no group. docs/configuration.md tells how the layers combine.
+defaults:
+  - _self_
+  - env: cartpole
+  - wrappers: none
+  - grouping: shared
+  - algo: ppo
+  - model: auto
+  - cluster: local
+  - experiment: null
+
+mode: train # or check
+seed: 0
+run_dir: null # null makes a new folder in outputs/; a folder that holds a run is resumed
+init_from: null # another run's folder, whose policies this one starts from
+force: false # resume even though the config has changed
+use_tuned: true # apply the settings in conf/tuned/ that match this run
+
+env: # what every environment has; conf/env/ adds the rest
+  copies: 32 # stepped together, over all runners
+  baselines: [random] # controllers that the final evaluation compares with
+  view: null # parallel or aec steps one of our environments through its PettingZoo view
+
+stop: # the first one reached ends training, and null lifts one
+  env_steps: 1_000_000
+  seconds: null # of training, without start-up and evaluation
+  iterations: null
+  return: null # mean over the latest training episodes
+
+eval:
+  episodes: 32 # of the final evaluation; 0 skips it
+  greedy: true # false samples actions as in training
+  every_env_steps: 100_000 # between the evaluations that choose the best checkpoint; null keeps the latest
+  selection_episodes: 16 # of each of those
+  max_steps: 10_000 # an episode that is still going is scored as it stands
+
+checkpoint:
+  seconds: 120 # between checkpoints
+  keep: 3 # the latest ones; the best is kept too
+  keep_every: null # also keep the first one past each multiple of this many env steps
+  metric: return # chooses the best: return, or any metric of the environment
+  goal: max # or min
+  replay: true # save Q-learning's replay, in the newest checkpoint only
+
+limits:
+  memory_gb: null # for rollouts and replay; null is 80% of what is free
+  hang_seconds: 600 # for one step or reset of the environment
+
+wandb:
+  mode: auto # online when logged in, else offline; or online, offline, disabled
+  project: convoy
+  entity: null
+  group: null
+  tags: []

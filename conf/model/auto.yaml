@@ -1,0 +1,9 @@
+# A multi-layer perceptron, with a CNN in front of each part of the observation that looks like an image.
+hidden: [64, 64] # the encoder's width, then further layers
+activation: tanh # or relu, elu, silu
+memory: 0 # units of a GRU after those layers
+images: auto # never flattens them; always takes every 2-D or 3-D Box for one
+agent_id: true # agents that share a policy each get a learned embedding
+normalise_observations: true # by their running mean and deviation
+encoder:
+  _target_: convoy.models.encoders.Encoder

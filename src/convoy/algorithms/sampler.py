@@ -1,0 +1,92 @@
+"""Plays a batch of environments with the current policies, and records it as rollouts."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from convoy.algorithms.episodes import Episode, Scorekeeper
+from convoy.algorithms.open_decisions import OpenDecisions
+from convoy.algorithms.rollout import NO_LAST, Rollout, Steps
+from convoy.models.actors import Actors
+from convoy.models.player import Player
+from convoy.spaces.frames import Frames, frames_of
+from convoy_envs.batch_env import BatchEnv, Flags, Step
+from convoy_envs.trees import Tree, map_tree
+
+
+class Sampler:
+    """Episodes go on from one rollout to the next."""
+
+    def __init__(self, env: BatchEnv, actors: Actors, seeds: Sequence[int], keep_state: bool = True) -> None:
+        self.env, self.layout, self.keep_state = env, actors.layout, keep_state
+        self.player = Player(actors, env.copies)
+        self._scorekeeper = Scorekeeper(env.copies, self.layout.size)
+        self._open_decisions = OpenDecisions() if env.spec.turn_based else None
+        self._step = env.reset(seeds)
+
+    def sample(
+        self, length: int, exploration: float, heartbeat: Callable[[], None] = lambda: None
+    ) -> tuple[Rollout, list[Episode]]:
+        """`length` steps of every copy, and the episodes that ended in them. Each step calls `heartbeat`."""
+        player, order, copies = self.player, self.layout.order, self.env.copies
+        player.exploration = exploration
+        frames, steps = _Tape(length + 1), _Tape(length)
+        lasts: list[Frames] = []
+        episodes: list[Episode] = []
+        last_rows = 0
+        for _ in range(length):
+            frames.append(now := player.see(self._step))
+            decision = player.decide(now)
+            was_alive = self._step.alive.copy()
+            self._step = step = self.env.step(player.env_actions(decision))
+            heartbeat()
+            episodes += self._scorekeeper.record(step).values()
+
+            last_row = np.full(copies, NO_LAST)
+            if step.truncated.any():
+                (truncating,) = step.truncated.any(axis=1).nonzero()
+                lasts.append(self._last_frames(step, was_alive).at(torch.from_numpy(truncating)))
+                last_row[truncating] = last_rows + np.arange(len(truncating))
+                last_rows += len(truncating)
+            outcome = (step.reward.astype(np.float32, copy=False), step.terminated, step.truncated)
+            by_agent = (values[:, order] for values in outcome)
+            steps.append((*decision, *by_agent, step.episode_end, last_row, np.zeros(copies, bool)))
+        frames.append(now := player.see(self._step))
+
+        last = map_tree(lambda *leaves: torch.cat(leaves), now.at(slice(0)), *lasts)
+        rollout = Rollout(frames.tensors(), Steps(*steps.tensors()), last)
+        if not self.keep_state:
+            rollout = Rollout(rollout.frames._replace(state=None), rollout.steps, last._replace(state=None))
+        return (self._open_decisions.carry_into(rollout) if self._open_decisions else rollout), episodes
+
+    def _last_frames(self, step: Step, was_alive: Flags) -> Frames:
+        assert step.last is not None
+        going_on = (was_alive | step.truncated) & ~step.terminated  # [E, N]
+        acting = going_on & (not self.env.spec.turn_based)  # in a game of turns, we are not told who would be next
+        return frames_of(self.layout, step.last, going_on, acting, np.zeros_like(going_on), self.player.memory)
+
+
+class _Tape:
+    """Preallocated rows of a tree of arrays or tensors. NumPy copies small arrays faster than PyTorch."""
+
+    def __init__(self, length: int) -> None:
+        self._length, self._row = length, 0
+        self._arrays: Tree = None
+
+    def append(self, tree: Tree) -> None:
+        if self._arrays is None:
+            self._arrays = map_tree(lambda leaf: np.empty((self._length, *leaf.shape), _array(leaf).dtype), tree)
+        map_tree(self._write, self._arrays, tree)
+        self._row += 1
+
+    def _write(self, rows: np.ndarray, leaf: Any) -> None:
+        rows[self._row] = _array(leaf)
+
+    def tensors(self) -> Tree:
+        return map_tree(torch.from_numpy, self._arrays)
+
+
+def _array(leaf: Any) -> np.ndarray:
+    return leaf if isinstance(leaf, np.ndarray) else leaf.numpy()

@@ -1,0 +1,105 @@
+"""`convoy.load`: a trained policy that speaks in dicts by agent id, as PettingZoo does."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from convoy.adapters.build import EnvRecipe
+from convoy.adapters.faults import faults_of
+from convoy.adapters.sight_buffer import SightBuffer
+from convoy.analysis.saved import open_policy
+from convoy.config.locations import expose_user_envs
+from convoy.engine import SavedPolicy
+from convoy.runs.folder import RunFolder
+from convoy.spaces.storage import NamedKey
+from convoy_envs.batch_env import AgentId, Step
+from convoy_envs.refusal import Refusal, suggest
+from convoy_envs.trees import map_tree
+
+
+def load(run_dir: str | os.PathLike[str], *, trust: bool = False, greedy: bool = True) -> "Policy":
+    """The policy of a run's best checkpoint. Without `trust`, nothing that the folder names is imported."""
+    folder = RunFolder(Path(run_dir).expanduser())
+    config = folder.config()
+    recipe = EnvRecipe(config["env"], config["wrappers"]["stack"])
+    return Policy(open_policy(folder.checkpoints.best().folder, trust), recipe, greedy)
+
+
+class Policy:
+    """Acts in one environment. Call `reset` when an episode starts."""
+
+    def __init__(self, saved: SavedPolicy, recipe: EnvRecipe, greedy: bool) -> None:
+        self.saved, self._recipe, self._greedy = saved, recipe, greedy
+        spec = saved.spec
+        real = zip(spec.action_spaces, spec.real_actions or [None] * len(spec.agents), strict=True)
+        self._buffer = SightBuffer(spec, 1, [spaces.Discrete(count) if count else space for space, count in real], None)
+        self.reset()
+
+    def make_env(self) -> Any:
+        """The run's environment with its wrappers. This imports the environment that the folder names."""
+        expose_user_envs()
+        return self._recipe.single()
+
+    def reset(self, agent: AgentId | None = None) -> None:
+        """Forget the episode so far: for all, or for one agent that has ended and may come back."""
+        spec = self.saved.spec
+        if agent is not None:
+            self._met[self._slot(agent)] = False
+            return
+        self._control = self.saved.controller(1, self._greedy)
+        self._slots = {} if spec.anonymous else {str(agent): slot for slot, agent in enumerate(spec.agents)}
+        self._met = np.zeros(len(spec.agents), bool)
+
+    def act(
+        self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any] | None = None
+    ) -> dict[AgentId, Any]:
+        """An action for each agent in `observations`. Pass `infos` if the action masks are in them."""
+        spec = self.saved.spec
+        slots = self._seat(observations)
+        acting = np.zeros((1, len(spec.agents)), bool)
+        with faults_of(self._recipe.name):
+            for agent, slot in slots.items():
+                obs = _with_saved_keys(observations[agent], spec.observation_spaces[slot])
+                self._buffer.put(0, slot, obs, (infos or {}).get(agent))
+                acting[0, slot] = True
+        step = Step.opening(self._buffer.sight(), acting)
+        step.first = acting & ~self._met
+        # Where all act at once, an agent that is left out has ended; in a game of turns it is waiting.
+        self._met = acting[0] | (self._met & spec.turn_based)
+        actions = self._control(step)
+        places = {agent: self._buffer.places[slot] for agent, slot in slots.items()}
+        return {
+            agent: map_tree(lambda leaf, row=row: leaf[0, row], actions[kind]) for agent, (kind, row) in places.items()
+        }
+
+    def _seat(self, observations: Mapping[AgentId, Any]) -> dict[AgentId, int]:
+        """Each agent's slot. Where ids are not known beforehand, a newcomer takes one that is not in use."""
+        if self.saved.spec.anonymous:
+            ids = dict.fromkeys(map(str, observations))
+            away = [agent for agent in self._slots if agent not in ids]
+            free = [slot for slot in range(len(self._met)) if slot not in self._slots.values()]
+            for agent in (agent for agent in ids if agent not in self._slots):
+                if not (free or away):
+                    raise Refusal(f"The policy was trained for at most {len(self._met)} agents at a time.")
+                self._slots[agent] = slot = free.pop(0) if free else self._slots.pop(away.pop(0))
+                self._met[slot] = False
+        return {agent: self._slot(agent) for agent in observations}
+
+    def _slot(self, agent: AgentId) -> int:
+        if str(agent) not in self._slots:
+            raise Refusal(f"The policy knows no agent {agent!r}. {suggest(agent, self._slots)}")
+        return self._slots[str(agent)]
+
+
+def _with_saved_keys(value: Any, space: Space[Any]) -> Any:
+    """An observation whose keys are those of the saved space, which knows some only by how they print."""
+    if isinstance(space, spaces.Dict) and isinstance(value, Mapping):
+        renamed = {key if key in space.spaces else NamedKey(key): part for key, part in value.items()}
+        return {key: _with_saved_keys(part, space.spaces.get(key)) for key, part in renamed.items()}  # type: ignore[arg-type]
+    if isinstance(space, spaces.Tuple) and isinstance(value, tuple | list) and len(value) == len(space):
+        return tuple(map(_with_saved_keys, value, space))
+    return value

@@ -1,0 +1,68 @@
+"""The command line: help, modes, messages and exit status."""
+
+import argparse
+import errno
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+
+import convoy
+from convoy.config.help import help_text
+from convoy.errors import Diverged, Interrupted, Refusal
+
+FAILED, REFUSED, SIGNALLED = 1, 2, 128
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="convoy", add_help=False, allow_abbrev=False)
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+    parser.add_argument("-h", "--help", action="store_true")
+    parser.add_argument("--cfg", "-c", nargs="?", const="job")  # Hydra's users write `--cfg job`
+    options = parser.parse_intermixed_args(arguments)
+    if options.help:
+        print(help_text())
+        return 0
+    if options.cfg:
+        swallowed = [options.cfg] if "=" in options.cfg else []
+        return exit_status(lambda: _print_config([*swallowed, *options.overrides]))
+    return exit_status(lambda: run(options.overrides))
+
+
+def run(overrides: Sequence[str]) -> None:
+    """One job, in the mode that its config names."""
+    config = convoy.compose(*overrides)
+    if config.mode == "check":
+        convoy.check(config)
+        print("All checks passed.")
+    else:
+        convoy.train(config)
+
+
+def exit_status(job: Callable[[], None]) -> int:
+    """Run `job`. What has a known cause gets a message, and only a fault in code a traceback."""
+    try:
+        job()
+    except Refusal as refusal:
+        return _complain(f"Refused: {refusal}", REFUSED)
+    except Diverged as diverged:
+        return _complain(f"Diverged: {diverged}", FAILED)
+    except KeyboardInterrupt as interrupt:
+        number = interrupt.number if isinstance(interrupt, Interrupted) else signal.SIGINT
+        return _complain(f"Stopped by {signal.Signals(number).name}.", SIGNALLED + number)
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return _complain(f"The disk is full: {error}. Older checkpoints are whole; free space, and resume.", FAILED)
+        return _complain(traceback.format_exc().rstrip(), FAILED)
+    return 0
+
+
+def _print_config(overrides: Sequence[str]) -> None:
+    from omegaconf import OmegaConf
+
+    print(OmegaConf.to_yaml(convoy.compose(*overrides), resolve=True), end="")
+
+
+def _complain(message: str, status: int) -> int:
+    print(message, file=sys.stderr)
+    return status

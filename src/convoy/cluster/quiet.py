@@ -1,0 +1,28 @@
+"""Keeps our dependencies from calling home, and from burying a run's own words under their notices."""
+
+import logging
+import os
+import warnings
+
+_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "off",  # or Ray reports even that it has opted out
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # or a stray call starts a cluster without our settings
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or, under `uv run`, each worker installs the project anew
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "WANDB_ERROR_REPORTING": "false",
+    "WANDB_SILENT": "true",
+    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+}
+_NOISY = r"(ray|torch|gymnasium|gym|pygame|pkg_resources|pettingzoo|supersuit|wandb|tensorboardX|google)(\.|$)"
+
+
+def quieten_libraries() -> None:
+    """Call it before they are imported. What the user has set stays, as do warnings about the user's own code."""
+    for name, value in _SETTINGS.items():
+        os.environ.setdefault(name, value)
+    for category in (DeprecationWarning, FutureWarning, UserWarning):
+        warnings.filterwarnings("ignore", category=category, module=_NOISY)
+    # Below `ray.rllib`, whose own level Ray sets when it is imported.
+    for name in ("ray.rllib.algorithms", "ray.rllib.core", "ray.tune.trainable", "ray._common.deprecation"):
+        logging.getLogger(name).setLevel(logging.ERROR)

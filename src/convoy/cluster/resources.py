@@ -1,0 +1,77 @@
+"""How a batch is shared among runners, and what this machine can give them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import loky
+import psutil
+
+from convoy.config.schema import Config
+from convoy_envs.refusal import Refusal
+
+# A runner with fewer steps an iteration would spend its time on messages, and bootstrap most of its returns.
+SHORTEST_ROLLOUT = 30
+MOST_COPIES = 65_536
+
+
+@dataclass(frozen=True)
+class Shares:
+    """An iteration takes `steps` steps of each of `copies` copies, whatever the number of runners."""
+
+    runners: int  # 0 samples in the driver
+    copies: int
+    steps: int
+
+    def copies_of(self, runner: int) -> range:
+        """The numbers of one runner's copies."""
+        runners = max(self.runners, 1)
+        return range(self.copies * runner // runners, self.copies * (runner + 1) // runners)
+
+
+def cores() -> int:
+    """What this process may use, within a container's or a SLURM job's limits."""
+    return int(loky.cpu_count())
+
+
+def free_memory() -> int:
+    """In bytes, within a container's limit."""
+    free = psutil.virtual_memory().available
+    limit = Path("/sys/fs/cgroup/memory.max")
+    return min(free, int(text)) if limit.is_file() and (text := limit.read_text().strip()).isdigit() else free
+
+
+def share_out(config: Config, one_per_process: bool) -> Shares:
+    batch, wanted, runners = config.algo.batch_size, config.env.copies, config.cluster.runners
+    if one_per_process:
+        shares = _one_copy_each(batch, wanted, runners, cores() - config.cluster.learners)
+    elif wanted is None or wanted > MOST_COPIES:
+        raise Refusal(f"env.copies must be a number from 1 to {MOST_COPIES} for this environment, such as 32.")
+    else:
+        copies = _divisors(batch, wanted)[-1]
+        shares = Shares(runners or 0, copies, batch // copies)
+    for key, count in (("runners", shares.runners), ("learners", config.cluster.learners)):
+        if count > shares.copies:
+            raise Refusal(
+                f"cluster.{key}={count} is more than the {shares.copies} copies of the environment, so some would "
+                f"be idle. Lower it, or raise env.copies to a divisor of algo.batch_size={batch}."
+            )
+    return shares
+
+
+def _one_copy_each(batch: int, copies: int | None, runners: int | None, spare_cores: int) -> Shares:
+    if runners is None:
+        runners = copies or _divisors(batch, max(1, min(spare_cores, batch // SHORTEST_ROLLOUT)))[-1]
+        runners = 0 if runners == 1 else runners
+    count = max(runners, 1)
+    if copies not in (None, count):
+        raise Refusal(f"This simulator allows one copy per process, so env.copies={copies} needs as many runners.")
+    if batch % count:
+        raise Refusal(
+            f"algo.batch_size={batch} does not divide among {count} runners of one copy each. Use "
+            f"cluster.runners={_divisors(batch, count)[-1]}, or algo.batch_size={-(-batch // count) * count}."
+        )
+    return Shares(runners, count, batch // count)
+
+
+def _divisors(number: int, at_most: int) -> list[int]:
+    return [divisor for divisor in range(1, min(number, at_most) + 1) if number % divisor == 0]

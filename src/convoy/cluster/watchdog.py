@@ -1,0 +1,32 @@
+"""Ends a process whose environment hangs, and prints where."""
+
+import faulthandler
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def watchdog(seconds: float | None) -> Iterator[Callable[[], None]]:
+    """Yields a function to call at each sign of life. After `seconds` without one, the process exits with 1.
+
+    faulthandler's timer needs no interpreter lock, so it also catches a simulator that hangs in C.
+    """
+    if seconds is None:
+        yield lambda: None
+        return
+    slack = min(1.0, seconds / 10)  # setting the timer starts a thread, which is too slow for every step
+    set_at = -slack
+
+    def heartbeat() -> None:
+        nonlocal set_at
+        if (now := time.monotonic()) - set_at >= slack:
+            set_at = now
+            faulthandler.dump_traceback_later(seconds + slack, exit=True, file=sys.__stderr__)  # type: ignore[arg-type]
+
+    heartbeat()
+    try:
+        yield heartbeat
+    finally:
+        faulthandler.cancel_dump_traceback_later()

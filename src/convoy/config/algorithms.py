@@ -1,0 +1,71 @@
+"""Schemas of the `algo` group. An algorithm's YAML file names its own in `_schema_`."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from convoy.config.section import Component, Count, Natural, NonNegative, Positive, Schedule, Section, Share
+
+
+class AlgoConfig(Section):
+    """What every algorithm has."""
+
+    name: str
+    target: str = Field(alias="_target_")
+    schema_name: str = Field(alias="_schema_")
+    batch_size: Count
+
+
+class DenseConfig(AlgoConfig):
+    """What Convoy's own algorithms have."""
+
+    reward: Literal["own", "team"]
+    sequence_length: Count
+    gamma: Share
+    lr: Schedule
+    max_grad_norm: Positive
+    max_bad_updates: Count
+    loss: Component
+
+
+class PPOConfig(DenseConfig):
+    epochs: Count
+    minibatches: Count
+    gae_lambda: Share
+    clip: Schedule
+    entropy: Schedule
+    value_weight: NonNegative
+    huber_delta: Positive
+    normalise_values: bool
+    critic: Component
+
+    @model_validator(mode="after")
+    def _minibatches_hold_something(self) -> Self:
+        if self.minibatches > self.batch_size:
+            raise ValueError(f"algo.minibatches={self.minibatches} must be at most algo.batch_size={self.batch_size}.")
+        return self
+
+
+class QLearningConfig(DenseConfig):
+    updates: Count
+    minibatch_size: Count
+    replay_size: Count
+    warmup: Natural
+    bins: Annotated[int, Field(ge=2, le=1000)]
+    td_lambda: Share
+    double_q: bool
+    epsilon: Schedule
+    target_period: Count
+    target_rate: Annotated[float, Field(gt=0, le=1)]
+    standardise_rewards: bool
+    mixer: Component | None
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        if self.mixer and self.reward != "team":
+            raise ValueError("A mixer learns the team's reward. Use algo.reward=team, or algo=iql for own rewards.")
+        if self.replay_size < (least := max(self.batch_size, self.warmup)):
+            raise ValueError(f"algo.replay_size must hold algo.batch_size and algo.warmup: make it {least} or more.")
+        if any(value > 1 for _, value in self.epsilon.root):
+            raise ValueError("algo.epsilon is a probability: it must be at most 1.")
+        return self

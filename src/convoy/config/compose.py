@@ -1,0 +1,105 @@
+"""Builds a config from its layers: group defaults < tuned settings < experiment < what the user typed."""
+
+from collections.abc import Mapping, Sequence
+
+import yaml
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from convoy.config import overrides
+from convoy.config.locations import GROUPS, choices, conf_dirs
+from convoy.config.overlays import Overlay, experiment_overlays, tuned_overlays
+from convoy.config.schema import validate
+from convoy_envs.refusal import Refusal, suggest
+
+
+def compose(*typed: str) -> DictConfig:
+    """The checked config for these command-line overrides, such as `compose("env=drone", "algo.lr=1e-3")`."""
+    typed_groups, typed_values = _sort(overrides.parse(typed))
+    defaults, chosen = _load(typed_groups)
+    experiment: list[Overlay] = []
+    overruled = set(typed_groups) - {"env", "algo"}
+    if name := chosen.pop("experiment", None):
+        experiment = experiment_overlays(name)
+        defaults, _ = _load(chosen)  # the experiment's choices of group, without its values
+        # Values for one environment or algorithm do not fit another.
+        _, intended = _load({"experiment": name})
+        _, usual = _load({})
+        overruled |= {group for group in ("env", "algo") if intended[group] not in (usual[group], chosen[group])}
+
+    def layered(overlays: Sequence[Overlay]) -> DictConfig:
+        config = defaults.copy()
+        for overlay in overlays:
+            dropped = {group for group in overruled if not overlay.is_about(group)}
+            try:
+                config.merge_with({key: value for key, value in overlay.values.items() if key not in dropped})
+            except (OmegaConfBaseException, TypeError) as error:
+                raise Refusal(f"Cannot apply {overlay.values}: {str(error).splitlines()[0]}") from None
+        for override in typed_values:
+            overrides.apply(config, override)
+        return config
+
+    draft = layered([overlay for overlay in experiment if not overlay.conditions])
+    candidates = [*(tuned_overlays() if draft.get("use_tuned") else []), *experiment]
+    config = layered([overlay for overlay in candidates if overlay.matches(draft)])
+    validate(config)
+    return config
+
+
+def search_path() -> ConfigSearchPath:
+    """Hydra's search path over our folders. Building it leaves a Hydra application that calls us undisturbed."""
+    if version.getbase() is None:
+        version.setbase("1.3")
+    main, *others = conf_dirs()
+    path = create_config_search_path(str(main))
+    for folder in others:
+        path.append("convoy", f"file://{folder}")
+    return path
+
+
+def _sort(typed: Sequence[Override]) -> tuple[dict[str, str | None], list[Override]]:
+    """The choices of group, and the values."""
+    groups: dict[str, str | None] = {}
+    values = []
+    for override in typed:
+        key = override.key_or_group
+        if override.is_sweep_override():
+            raise Refusal(f"{override.input_line} has several values. Add -m to sweep, or write a list as [a,b].")
+        if key.startswith(("hydra.", "hydra/")):
+            raise Refusal(f"{override.input_line} is for sweeps: add -m. The folder of one run is run_dir=DIR.")
+        if key not in GROUPS:
+            values.append(override)
+            continue
+        choice = None if override.is_delete() else override.value()
+        if isinstance(choice, list):
+            stack = " Stack wrappers with wrappers.stack=[...]." if key == "wrappers" else ""
+            raise Refusal(f"{override.input_line}: a run takes one choice of {key}.{stack}")
+        if choice is None and key == "experiment":
+            groups.pop(key, None)
+        elif str(choice) in choices(key):
+            groups[key] = str(choice)
+        else:
+            raise Refusal(f"There is no {key}={choice}. {suggest(choice, choices(key))}")
+    return groups, values
+
+
+def _load(groups: Mapping[str, str | None]) -> tuple[DictConfig, dict[str, str | None]]:
+    """Hydra's composition for these choices, and every choice that it made."""
+    lines = [f"{group}='{choice}'" for group, choice in groups.items()]
+    try:
+        loaded = ConfigLoaderImpl(search_path()).load_configuration("config", lines, RunMode.RUN, from_shell=False)
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError, ValueError) as error:
+        raise Refusal(f"Cannot load the config files for {' '.join(lines)} (YAML in UTF-8): {error}") from None
+    chosen = {group: loaded.hydra.runtime.choices.get(group) for group in GROUPS}
+    config = OmegaConf.masked_copy(loaded, [str(key) for key in loaded if key != "hydra"])
+    OmegaConf.set_struct(config, False)
+    for group in GROUPS[:-1]:
+        config[group] = {"name": chosen[group], **OmegaConf.to_container(config[group])}  # type: ignore[dict-item]
+    return config, chosen

@@ -1,0 +1,32 @@
+"""`--help`, read from the config files so that it lists the user's own choices too."""
+
+import textwrap
+
+from convoy.config.locations import GROUPS, choices, conf_dirs
+
+USAGE = """\
+Convoy trains multi-agent policies.
+
+Usage: convoy [KEY=VALUE ...]        in a checkout also: python src/main.py [KEY=VALUE ...]
+       convoy env=sumo algo=ppo seed=1 stop.seconds=300
+
+  --cfg       print the config that the overrides give, with every key, and run nothing
+  -h, --help  print this
+
+Exit status: 0 finished, 2 refused by a check, 1 failed, 128 + N stopped by signal N.
+"""
+
+
+def help_text() -> str:
+    sections = [USAGE]
+    for group in GROUPS:
+        lines = [f"{group}="]
+        for name, file in choices(group).items():
+            opening = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()[:2]
+            comments = [line.lstrip("# ") for line in opening if line.startswith("#") and "@package" not in line]
+            lines.append(f"  {name:<15} {comments[0] if comments else ''}".rstrip())
+        sections.append("\n".join(lines) + "\n")
+    main = next(file for folder in conf_dirs() if (file := folder / "config.yaml").is_file())
+    text = main.read_text(encoding="utf-8-sig", errors="replace")
+    sections.append("Other keys, with their defaults:\n" + textwrap.indent(text[max(text.find("mode:"), 0) :], "  "))
+    return "\n".join(sections)

@@ -1,0 +1,32 @@
+"""Where configs and the user's environments are found, in a checkout and in an installed Convoy."""
+
+import sys
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+_INSTALLED = (_PACKAGE / "conf").is_dir()
+
+GROUPS = ("env", "wrappers", "grouping", "algo", "model", "cluster", "experiment")
+
+
+def project_root() -> Path:
+    """The checkout, or the folder in which an installed Convoy runs."""
+    return Path.cwd() if _INSTALLED else _PACKAGE.parents[1]
+
+
+def conf_dirs() -> list[Path]:
+    """The folders of configs; a file in an earlier one hides its namesake in a later one."""
+    return [folder for folder in (project_root() / "conf", _PACKAGE / "conf") if folder.is_dir()]
+
+
+def choices(group: str) -> dict[str, Path]:
+    """The files of a config group, by name."""
+    files = {file.stem: file for folder in reversed(conf_dirs()) for file in (folder / group).glob("[!.]*.yaml")}
+    return dict(sorted(files.items()))
+
+
+def expose_user_envs() -> None:
+    """Make the modules in envs/ importable."""
+    folder = project_root() / "envs"
+    if folder.is_dir() and str(folder) not in sys.path:
+        sys.path.append(str(folder))

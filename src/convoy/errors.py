@@ -1,0 +1,10 @@
+"""The ways in which a run ends early, other than by a fault in someone's code."""
+
+from convoy.cluster.signals import Interrupted
+from convoy_envs.refusal import Refusal
+
+__all__ = ["Diverged", "Interrupted", "Refusal"]
+
+
+class Diverged(ArithmeticError):
+    """Training keeps producing non-finite numbers. The message names the term."""

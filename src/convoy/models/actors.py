@@ -1,0 +1,75 @@
+"""The networks that act: all that a runner, an evaluation or `convoy.load` needs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from convoy.config.schema import ModelConfig
+from convoy.models.body import Body
+from convoy.models.heads import HEADS
+from convoy.models.normalisers import ObservationNormaliser
+from convoy.spaces.frames import Frames
+from convoy.spaces.layout import Layout, PolicyLayout
+from convoy_envs.trees import Tree
+
+
+class Actor(nn.Module):
+    """One policy: normaliser, body, perhaps a GRU, and head."""
+
+    def __init__(self, policy: PolicyLayout, model: ModelConfig, head: str) -> None:
+        super().__init__()
+        self.span = policy.span
+        self.normaliser = ObservationNormaliser(policy, model)
+        self.body = Body(policy, model, model.hidden)
+        self.gru = nn.GRUCell(model.hidden[-1], model.memory) if model.memory else None
+        if self.gru is not None:
+            nn.init.orthogonal_(self.gru.weight_ih)
+            nn.init.orthogonal_(self.gru.weight_hh)
+        self.head: Any = HEADS[head](model.memory or model.hidden[-1], policy)
+
+    def forward(self, obs: Tree, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """One moment: from normalised `obs` and `memory` [..., n, M], the scores [..., n, F + C] and new memory."""
+        features = self.body(obs)
+        if self.gru is not None:
+            features = memory = self._remember(features, memory)
+        return self.head(features), memory
+
+    def unroll(self, obs: Tree, recorded: Tensor, acting: Tensor, first: Tensor) -> Tensor:
+        """The scores [L, B, n, F + C] of sequences, whose memory starts from the `recorded` one [L, B, n, M]."""
+        features = self.body(obs)
+        if self.gru is None:
+            return self.head(features)
+        memory, outputs = recorded[0], []
+        for seen, restart, is_first, acts in zip(features, recorded, first[..., None], acting[..., None], strict=True):
+            memory = torch.where(is_first, restart, memory)
+            outputs.append(self._remember(seen, memory))
+            memory = torch.where(acts, outputs[-1], memory)  # an agent remembers its own turns
+        return self.head(torch.stack(outputs))
+
+    def _remember(self, features: Tensor, memory: Tensor) -> Tensor:
+        assert self.gru is not None
+        return self.gru(features.flatten(0, -2), memory.flatten(0, -2)).view_as(memory)
+
+
+class Actors(nn.Module):
+    """An `Actor` for each policy. `head` is `stochastic` for policy gradients and `value` for Q-learning."""
+
+    def __init__(self, layout: Layout, model: ModelConfig, head: str) -> None:
+        super().__init__()
+        self.layout, self.model, self.head = layout, model, head
+        self.policies = nn.ModuleList(Actor(policy, model, head) for policy in layout.policies)
+
+    def __iter__(self) -> Iterator[Actor]:
+        return iter(self.policies)  # type: ignore[arg-type]
+
+    def empty_memory(self, copies: int) -> tuple[Tensor, ...]:
+        return tuple(torch.zeros(copies, policy.size, self.model.memory) for policy in self.layout.policies)
+
+    def unroll(self, frames: Frames) -> list[Tensor]:
+        """Each policy's scores [L, B, n, F + C] for normalised `frames` [L, B]."""
+        return [
+            actor.unroll(obs, memory, frames.acting[..., actor.span], frames.first[..., actor.span])
+            for actor, obs, memory in zip(self, frames.obs, frames.memory, strict=True)
+        ]

@@ -1,0 +1,57 @@
+"""The layers that actors and critics have in common."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from convoy.config.components import build
+from convoy.config.schema import ModelConfig
+from convoy.models.layers import ACTIVATIONS, linear
+from convoy.spaces.layout import PolicyLayout
+from convoy_envs.refusal import Refusal
+from convoy_envs.trees import Tree, leaf_at, leaf_spaces, map_tree
+
+
+class AgentEncoder(nn.Module):
+    """`model.encoder` on observations with any leading axes."""
+
+    def __init__(self, policy: PolicyLayout, model: ModelConfig, width: int) -> None:
+        super().__init__()
+        self.width = width
+        self.network = build(model.encoder.model_dump(), "model.encoder", policy.observation_space, width, model)
+        self._path, leaf = next(leaf_spaces(policy.observation_space))
+        self._rank = len(leaf.shape or ())
+
+    def forward(self, obs: Tree) -> Tensor:
+        """Leaves [..., n, *shape] to [..., n, width]."""
+        shape = leaf_at(obs, self._path).shape
+        leading = shape[: len(shape) - self._rank]
+        encoded = self.network(map_tree(lambda leaf: leaf.flatten(0, len(leading) - 1), obs))
+        if encoded.shape != (leading.numel(), self.width):
+            raise Refusal(
+                f"model.encoder must return [batch, width] = {[leading.numel(), self.width]}, but "
+                f"{type(self.network).__name__} returned {list(encoded.shape)}. End it with a layer of that width."
+            )
+        return encoded.view(*leading, self.width)
+
+
+class Body(nn.Module):
+    """The encoder, plus the agent's id and any context, then the hidden layers."""
+
+    def __init__(self, policy: PolicyLayout, model: ModelConfig, widths: list[int]) -> None:
+        super().__init__()
+        self.encoder = AgentEncoder(policy, model, widths[0])
+        tells_apart = model.agent_id and policy.size > 1 and not policy.anonymous
+        self.ids = nn.Parameter(0.1 * torch.randn(policy.size, widths[0])) if tells_apart else None
+        activation = ACTIVATIONS[model.activation]
+        self.layers = nn.Sequential(activation())
+        for inputs, outputs in pairwise(widths):
+            self.layers.extend([linear(inputs, outputs), activation()])
+
+    def forward(self, obs: Tree, context: Tensor | None = None) -> Tensor:
+        """Leaves [..., n, *shape] and `context` [..., n, widths[0]] to [..., n, widths[-1]]."""
+        encoded = self.encoder(obs)
+        for term in (self.ids, context):
+            encoded = encoded if term is None else encoded + term
+        return self.layers(encoded)

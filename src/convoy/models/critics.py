@@ -1,0 +1,104 @@
+"""Critics: from normalised frames [...] and the actions taken in them, a value for each agent, [..., N].
+
+Your own critic takes `layout` and `model`, then its YAML keys.
+"""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from convoy.config.schema import ModelConfig
+from convoy.models.body import Body
+from convoy.models.layers import linear
+from convoy.models.teams import TeamView
+from convoy.spaces.frames import Frames, keep
+from convoy.spaces.layout import Layout, PolicyLayout
+
+
+class PolicyCritic(nn.Module):
+    """Values for the agents of one policy. It reads a recurrent actor's memory, and so needs no GRU of its own."""
+
+    def __init__(self, policy: PolicyLayout, model: ModelConfig) -> None:
+        super().__init__()
+        widths = [*model.hidden, model.memory] if model.memory else model.hidden
+        self.body = Body(policy, model, widths)
+        self.recall = linear(model.memory, widths[0], gain=1.0) if model.memory else None
+        self.output = linear(widths[-1], 1, gain=1.0)
+
+    def forward(self, obs: object, memory: Tensor, context: Tensor | None) -> Tensor:
+        if self.recall is not None:
+            context = self.recall(memory) if context is None else context + self.recall(memory)
+        return self.output(self.body(obs, context)).squeeze(-1)  # [..., n]
+
+
+class OwnCritic(nn.Module):
+    """Sees what the agent sees."""
+
+    uses_state = False  # whether the environment must supply its global state
+
+    def __init__(self, layout: Layout, model: ModelConfig) -> None:
+        super().__init__()
+        self.spans = [policy.span for policy in layout.policies]
+        self.policies = nn.ModuleList(PolicyCritic(policy, model) for policy in layout.policies)
+
+    def context(self, frames: Frames, action: tuple[Tensor, ...]) -> Tensor | None:
+        """[..., N, model.hidden[0]] to add to each agent's encoded observation."""
+        return None
+
+    def forward(self, frames: Frames, action: tuple[Tensor, ...]) -> Tensor:
+        context = self.context(frames, action)
+        values = [
+            critic(obs, memory, None if context is None else context[..., span, :])
+            for critic, span, obs, memory in zip(self.policies, self.spans, frames.obs, frames.memory, strict=True)
+        ]
+        return torch.cat(values, dim=-1)
+
+
+class CentralCritic(OwnCritic):
+    """Also sees the team. What the members share is encoded once, so the cost is linear in their number."""
+
+    def __init__(
+        self, layout: Layout, model: ModelConfig, *, input: Literal["state", "observations"], other_actions: bool
+    ) -> None:
+        super().__init__(layout, model)
+        width = model.hidden[0]
+        self.uses_state = input == "state"
+        self.view = TeamView(layout, model, self.uses_state)
+        self.projections = nn.ModuleList(linear(size, width, gain=1.0) for size in self.view.sizes)
+        self.absence = nn.Parameter(torch.randn(width))  # a dead agent's value is its team's, seen from outside
+        self.actions = (
+            nn.ModuleList(ActionEncoder(policy, width) for policy in layout.policies) if other_actions else None
+        )
+
+    def context(self, frames: Frames, action: tuple[Tensor, ...]) -> Tensor:
+        teams = self.view.teams
+        shared = [project(seen) for project, seen in zip(self.projections, self.view(frames), strict=True)]
+        context = teams.spread(torch.stack(shared, dim=-2), axis=-2) + ~frames.alive[..., None] * self.absence
+        if self.actions is not None:
+            encoded = [encode(chosen) for encode, chosen in zip(self.actions, action, strict=True)]
+            own = keep(frames.acting, torch.cat(encoded, dim=-2))  # [..., N, width]
+            # A baseline that saw the agent's own action would bias its gradient.
+            context = context + teams.spread(teams.total(own, axis=-2), axis=-2) - own
+        return context
+
+
+class ActionEncoder(nn.Module):
+    """Actions [..., n, K + C] to [..., n, width], with each agent's own weights, so that a sum tells who did what."""
+
+    offsets: Tensor
+    real_amounts: Tensor
+
+    def __init__(self, policy: PolicyLayout, width: int) -> None:
+        super().__init__()
+        sizes = torch.tensor(policy.choices, dtype=torch.long)
+        self.options = sum(policy.choices)
+        self.register_buffer("offsets", sizes.cumsum(0) - sizes, persistent=False)  # [K]
+        self.register_buffer("real_amounts", torch.from_numpy(policy.real_amounts), persistent=False)  # [n, C]
+        self.weight = nn.Parameter(0.1 * torch.randn(policy.size, self.options + policy.amounts, width))
+
+    def forward(self, action: Tensor) -> Tensor:
+        choices, amounts = action.tensor_split([len(self.offsets)], dim=-1)
+        one_hot = action.new_zeros(*action.shape[:-1], self.options).scatter_(-1, choices.long() + self.offsets, 1.0)
+        features = torch.cat([one_hot, torch.where(self.real_amounts, amounts, 0.0)], dim=-1)  # [..., n, F + C]
+        return torch.einsum("...nf,nfw->...nw", features, self.weight)

@@ -1,0 +1,118 @@
+"""From an agent's features to its action, which is [..., n, K + C]: K choices, then C amounts."""
+
+import math
+from itertools import groupby
+
+import torch
+from torch import Tensor, nn
+
+from convoy.models.layers import linear
+from convoy.spaces.layout import PolicyLayout
+
+ILLEGAL = -1e9  # finite, so that an absent agent with no legal option gives no NaN
+_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+
+class Head(nn.Module):
+    """Gives a score to each of the F options, and a mean to each of the C amounts."""
+
+    usual_exploration: float  # for an evaluation that is not greedy
+
+    def __init__(self, features: int, policy: PolicyLayout, gain: float) -> None:
+        super().__init__()
+        self.choices, self.options, self.amounts = len(policy.choices), sum(policy.choices), policy.amounts
+        # Neighbouring choices of one size are handled together: (how many, their size).
+        self._blocks = [(len(list(run)), size) for size, run in groupby(policy.choices)]
+        self.output = linear(features, self.options + self.amounts, gain)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.output(features)  # [..., n, F + C]
+
+    def act(self, scores: Tensor, mask: Tensor, exploration: float) -> tuple[Tensor, Tensor]:
+        """An action and its log-probability [..., n]. An `exploration` of 0 is greedy."""
+        raise NotImplementedError
+
+    def best(self, scores: Tensor, mask: Tensor) -> Tensor:
+        """[..., n, K] the legal option with the highest score, in each choice."""
+        blocks = [block.argmax(-1) for block in self._by_block(scores, mask)]
+        return torch.cat(blocks, dim=-1) if blocks else mask.long()
+
+    def _by_block(self, scores: Tensor, mask: Tensor | None = None) -> list[Tensor]:
+        """The options' scores as [..., n, choices, size] for each block."""
+        scores = scores[..., : self.options] if self.amounts else scores
+        scores = scores if mask is None else torch.where(mask, scores, ILLEGAL)
+        parts = scores.split([count * size for count, size in self._blocks], -1) if len(self._blocks) > 1 else [scores]
+        return [part.unflatten(-1, block) for part, block in zip(parts, self._blocks, strict=False)]
+
+    def _pick(self, blocks: list[Tensor], action: Tensor) -> Tensor:
+        """[..., n] the sum of the chosen options' entries."""
+        chosen = action[..., : self.choices, None].long().split([count for count, _ in self._blocks], dim=-2)
+        first, *others = (block.gather(-1, index).sum((-2, -1)) for block, index in zip(blocks, chosen, strict=True))
+        return sum(others, start=first)
+
+
+class StochasticHead(Head):
+    """A categorical distribution for each choice, and a normal one for each amount."""
+
+    usual_exploration = 1.0
+    real_amounts: Tensor
+
+    def __init__(self, features: int, policy: PolicyLayout) -> None:
+        super().__init__(features, policy, gain=0.01)  # so that the first policy is close to uniform
+        self.log_std = nn.Parameter(torch.full((self.amounts,), -0.5))
+        self.register_buffer("real_amounts", torch.from_numpy(policy.real_amounts), persistent=False)  # [n, C]
+
+    def act(self, scores: Tensor, mask: Tensor, exploration: float) -> tuple[Tensor, Tensor]:
+        drawn = scores
+        if exploration:
+            # The highest of scores with Gumbel noise is a draw from their softmax.
+            drawn = scores - torch.empty_like(scores).exponential_().clamp_(min=1e-20).log_()
+        action = self.best(drawn, mask).float()
+        if self.amounts:
+            mean = scores[..., self.options :]
+            amounts = mean + self.log_std.exp() * torch.randn_like(mean) if exploration else mean
+            action = torch.cat([action, amounts], dim=-1)
+        return action, self._log_prob(self._log_softmax(scores, mask), scores, action)
+
+    def judge(self, scores: Tensor, mask: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-probability of `action` and the policy's entropy, both [..., n]."""
+        blocks = self._log_softmax(scores, mask)
+        entropies = [-(block.exp() * block).sum((-2, -1)) for block in blocks]
+        if self.amounts:
+            per_agent = ((self.log_std + 0.5 + _LOG_ROOT_TWO_PI) * self.real_amounts).sum(-1)  # [n]
+            entropies.append(per_agent.expand(scores.shape[:-1]))
+        return self._log_prob(blocks, scores, action), sum(entropies[1:], start=entropies[0])
+
+    def _log_softmax(self, scores: Tensor, mask: Tensor) -> list[Tensor]:
+        return [block.log_softmax(-1) for block in self._by_block(scores, mask)]
+
+    def _log_prob(self, blocks: list[Tensor], scores: Tensor, action: Tensor) -> Tensor:
+        if not self.amounts:
+            return self._pick(blocks, action)
+        error = torch.where(self.real_amounts, action[..., self.choices :] - scores[..., self.options :], 0.0)
+        density = -0.5 * (error / self.log_std.exp()).square() - self.log_std - _LOG_ROOT_TWO_PI  # [..., n, C]
+        log_prob = (density * self.real_amounts).sum(-1)
+        return log_prob + self._pick(blocks, action) if blocks else log_prob
+
+
+class ValueHead(Head):
+    """Scores are action values. With several choices, an action's value is the mean over its options."""
+
+    usual_exploration = 0.05
+
+    def __init__(self, features: int, policy: PolicyLayout) -> None:
+        super().__init__(features, policy, gain=0.1)
+
+    def act(self, scores: Tensor, mask: Tensor, exploration: float) -> tuple[Tensor, Tensor]:
+        """Epsilon-greedy. Q-learning has no use for the log-probability, which is 0."""
+        if exploration:
+            explores = torch.rand(*scores.shape[:-1], 1) < exploration
+            scores = torch.where(explores, torch.rand_like(scores), scores)
+        return self.best(scores, mask).float(), scores.new_zeros(scores.shape[:-1])
+
+    def value(self, scores: Tensor, action: Tensor) -> Tensor:
+        """[..., n]"""
+        return self._pick(self._by_block(scores), action) / self.choices
+
+
+HEADS = {"stochastic": StochasticHead, "value": ValueHead}

@@ -1,0 +1,52 @@
+"""Actors at play in a batch of environments, with the memory that they carry from step to step."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from convoy.models.actors import Actors
+from convoy.spaces.frames import Frames, frames_of, keep
+from convoy_envs.batch_env import Actions, Step
+
+
+class Decision(NamedTuple):
+    action: tuple[Tensor, ...]  # by policy, [E, n, K + C]
+    log_prob: Tensor  # [E, N]
+
+
+class Player:
+    """Also a `Controller`: called with a step, it returns the environment's next actions."""
+
+    def __init__(self, actors: Actors, copies: int, exploration: float = 0.0) -> None:
+        self.actors = actors
+        self.exploration = exploration
+        self.memory = actors.empty_memory(copies)
+
+    def __call__(self, step: Step) -> Actions:
+        return self.env_actions(self.decide(self.see(step)))
+
+    def see(self, step: Step) -> Frames:
+        """The moment after `step`, in which newcomers have an empty memory."""
+        frames = frames_of(self.actors.layout, step.sight, step.alive, step.acting, step.first, self.memory)
+        if not self.actors.model.memory:
+            return frames
+        kept = (keep(~frames.first[:, actor.span], old) for actor, old in zip(self.actors, self.memory, strict=True))
+        return frames._replace(memory=tuple(kept))
+
+    @torch.no_grad()
+    def decide(self, frames: Frames) -> Decision:
+        actions, log_probs, memories = [], [], []
+        for actor, obs, mask, memory in zip(self.actors, frames.obs, frames.action_mask, frames.memory, strict=True):
+            scores, remembered = actor(actor.normaliser(obs), memory)
+            action, log_prob = actor.head.act(scores, mask, self.exploration)
+            if actor.gru is not None:
+                memory = torch.where(frames.acting[:, actor.span, None], remembered, memory)
+            actions.append(action)
+            log_probs.append(log_prob)
+            memories.append(memory)
+        self.memory = tuple(memories)
+        return Decision(tuple(actions), torch.cat(log_probs, dim=1))
+
+    def env_actions(self, decision: Decision) -> Actions:
+        return self.actors.layout.env_actions([action.numpy() for action in decision.action])

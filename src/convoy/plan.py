@@ -1,0 +1,127 @@
+"""What a run will do, worked out and checked before any cluster starts."""
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from convoy import seeds
+from convoy.adapters.build import EnvRecipe
+from convoy.adapters.probe import probe
+from convoy.cluster.processes import separate_processes
+from convoy.cluster.resources import Shares, share_out
+from convoy.cluster.watchdog import watchdog
+from convoy.config.algorithms import DenseConfig
+from convoy.config.components import locate
+from convoy.config.schema import Config
+from convoy.grouping import Grouping, group
+from convoy_envs.batch_env import EnvSpec
+from convoy_envs.refusal import Refusal
+
+if TYPE_CHECKING:  # PyTorch loads only once the environment has passed, so that most refusals come at once
+    from convoy.algorithms.base import Trainer
+    from convoy.spaces.layout import Layout
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Plain data, which runners and learners get a copy of."""
+
+    config: Config
+    recipe: EnvRecipe
+    spec: EnvSpec
+    grouping: Grouping
+    shares: Shares
+    notes: list[str] = field(default_factory=list)  # what was done to make things fit
+    uses_state: bool = False
+    memory_bytes: float | None = None
+
+    def layout(self) -> "Layout":
+        from convoy.spaces.layout import Layout
+
+        return Layout(self.spec, self.grouping, getattr(self.config.algo, "bins", None))
+
+    def trainer_class(self) -> "type[Trainer]":
+        return locate(self.config.algo.target, "algo._target_")  # type: ignore[no-any-return]
+
+    def trainer(self) -> "Trainer":
+        """With the first weights, which are the same wherever it is built."""
+        import torch
+
+        torch.default_generator.manual_seed(seeds.derive(self.config.seed, seeds.Stream.WEIGHTS))
+        return self.trainer_class()(self.layout(), self.config.model, self.config.algo)
+
+
+def recipe_of(config: Config) -> EnvRecipe:
+    return EnvRecipe(config.env.model_dump(), config.wrappers.stack)
+
+
+def make_plan(config: Config) -> Plan:
+    """Build and step one environment, and check it against the grouping, the algorithm and the machine."""
+    recipe = recipe_of(config)
+    shares = share_out(config, recipe.one_per_process)
+    if recipe.one_per_process:
+        with separate_processes(1) as pool:
+            spec, notes = pool.submit(_try_out, recipe, config.limits.hang_seconds).result()
+    else:
+        spec, notes = _try_out(recipe, config.limits.hang_seconds)
+    if config.env.copies not in (None, shares.copies):
+        notes.append(f"env.copies is lowered to {shares.copies}, which divides algo.batch_size.")
+    plan = Plan(config, recipe, spec, group(config.grouping, spec.agents), shares, notes)
+    _check_gpus(config)
+    return _fit_networks(plan) if isinstance(config.algo, DenseConfig) else plan
+
+
+def _try_out(recipe: EnvRecipe, hang_seconds: float | None) -> tuple[EnvSpec, list[str]]:
+    with watchdog(hang_seconds and 2 * hang_seconds), seeds.borrowed_globals([0]):  # a reset and a step
+        found = probe(recipe)
+        if baselines := [name for name in recipe.env["baselines"] if name != "random"]:
+            env = recipe.unwrapped().batch(1)
+            try:
+                for name in baselines:
+                    env.baseline(name)
+            finally:
+                env.close()
+    return found
+
+
+def _check_gpus(config: Config) -> None:
+    cluster = config.cluster
+    if cluster.gpus_per_learner and not (cluster.address and cluster.learners):
+        import torch
+
+        wanted, found = cluster.gpus_per_learner * max(cluster.learners, 1), torch.cuda.device_count()
+        if wanted > found:
+            raise Refusal(f"The learners need {wanted:g} GPUs, and PyTorch finds {found} here. Use cluster=local.")
+
+
+def _fit_networks(plan: Plan) -> Plan:
+    """Build the networks and let them act once, so that a fault in the user's own shows now."""
+    import numpy as np
+
+    from convoy.memory import check_memory
+    from convoy.models.player import Player
+    from convoy.spaces.observations import is_image
+    from convoy_envs.batch_env import Sight, Step
+    from convoy_envs.trees import leaf_spaces, zeros
+
+    config, layout, spec = plan.config, plan.layout(), plan.spec
+    memory_bytes = check_memory(config, layout, plan.shares)
+    leaves = [leaf for policy in layout.policies for _, leaf in leaf_spaces(policy.observation_space)]
+    if config.model.images == "always" and not any(is_image(leaf, "always") for leaf in leaves):
+        raise Refusal(f"model=cnn needs a 2-D or 3-D Box, but agents observe {leaves[0]}. Use model=mlp.")
+    trainer = plan.trainer()
+    blank = Sight([zeros(kind.observation_space, 1, len(kind.slots)) for kind in spec.kinds])
+    Player(trainer.actors, 1)(Step.opening(blank, np.ones((1, layout.size), bool)))
+
+    notes = list(plan.notes)
+    for policy in layout.policies:
+        if policy.real_entries is not None:
+            notes.append(f"Policy {policy.name}: observations are padded to {policy.observation_space.shape}.")
+        if policy.pads_actions:
+            notes.append(f"Policy {policy.name}: actions are padded, and an agent's surplus ones are masked.")
+    if any(codec.bins for codec in layout.codecs):
+        notes.append(f"Box actions are discretised: each number takes one of {layout.bins} values (algo.bins).")
+    if trainer.uses_state and spec.state_space is None:
+        notes.append("The environment has no global state, so a team's observations stand in for it.")
+    if spec.turn_based and getattr(config.algo, "reward", None) == "team" and len(layout.teams) == 1:
+        notes.append("All players learn the sum of their rewards. If they are opponents, use grouping=competitive.")
+    return replace(plan, notes=notes, uses_state=trainer.uses_state, memory_bytes=memory_bytes)

@@ -1,0 +1,55 @@
+"""The RLModule and the Learner: thin shells around a `Trainer`, which is plain PyTorch."""
+
+from typing import Any
+
+import torch
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.learner.torch.torch_learner import TorchLearner
+from ray.rllib.core.rl_module.torch import TorchRLModule
+
+from convoy.algorithms.base import Trainer
+from convoy.algorithms.optimiser import Peers
+from convoy.plan import Plan
+from convoy.seeds import Stream, derive
+
+
+class DenseModule(TorchRLModule):
+    """All policies, critics and mixers of a run."""
+
+    def setup(self) -> None:
+        plan: Plan = self.model_config["plan"]
+        self.trainer = plan.trainer()
+
+    def get_state(self, *_: Any, **__: Any) -> dict[str, Any]:
+        return {}  # RLlib's conversion would round float64 statistics; `Trainer.snapshot` is exact
+
+
+class DenseLearner(TorchLearner):
+    @property
+    def trainer(self) -> Trainer:
+        return self.module[DEFAULT_MODULE_ID].trainer  # type: ignore[no-any-return]
+
+    def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
+        torch.set_num_threads(self.config.plan.config.cluster.threads)
+        count = max(self.config.num_learners, 1)
+        self.trainer.start(self._device, Peers(count, torch.distributed.get_rank() if count > 1 else 0))
+        optimiser = self.trainer.optimiser
+        self.register_optimizer(module_id=module_id, optimizer=optimiser.adam, params=[*optimiser.parameters.values()])
+
+    def _make_modules_ddp_if_necessary(self) -> None:
+        """Not DDP: the trainer sums gradients and statistics itself, so a loss can call any network in any way."""
+
+    def update(self, *, training_data: Any, env_steps: int, **_: Any) -> dict[str, Any]:
+        trainer = self.trainer
+        batch = training_data.batches[0] if training_data.batch is None else training_data.batch
+        seed = derive(self.config.plan.config.seed, Stream.UPDATES, trainer.peers.rank, env_steps)
+        torch.default_generator.manual_seed(seed)
+        if trainer.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        return trainer.update(batch["rollout"], env_steps)
+
+    def compute_loss_for_module(self, **_: Any) -> torch.Tensor:
+        raise TypeError("RLlib requires this method, but `update` hands the whole step to the trainer.")
+
+    def actor_weights(self) -> dict[str, torch.Tensor]:
+        return {name: tensor.cpu() for name, tensor in self.trainer.actors.state_dict().items()}

@@ -1,0 +1,81 @@
+"""The EnvRunner: samples dense rollouts, with no Episode or connector objects."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from ray.rllib.env import INPUT_ENV_SPACES
+from ray.rllib.env.env_runner import EnvRunner
+from torch import Tensor
+
+from convoy.algorithms.episodes import Episode
+from convoy.algorithms.rollout import Rollout
+from convoy.algorithms.sampler import Sampler
+from convoy.cluster.quiet import quieten_libraries
+from convoy.cluster.watchdog import watchdog
+from convoy.models.actors import Actors
+from convoy.plan import Plan
+from convoy.rllib.relay import Failure
+from convoy.seeds import Stream, derive, seed_globals
+from convoy_envs.batch_env import BatchEnv
+
+Sample = tuple[Rollout, list[Episode]]
+
+
+class DenseRunner(EnvRunner):
+    def __init__(self, *, config: Any, **kwargs: Any) -> None:
+        super().__init__(config=config, **kwargs)
+        self.plan: Plan = config.plan
+        self.number = max(kwargs.get("worker_index", 0) - 1, 0)
+        self.actors = Actors(self.plan.layout(), self.plan.config.model, self.plan.trainer_class().head)
+        self._batch_env: BatchEnv | None = None
+        self._sampler: Sampler | None = None
+        if kwargs.get("worker_index"):
+            quieten_libraries()
+            torch.set_num_threads(1)
+
+    def sample(self, *, weights: dict[str, Tensor], env_steps: int) -> Sample:
+        """One iteration's share. The weights come with the call, since RLlib's own sync can drop them."""
+        plan, config = self.plan, self.plan.config
+        self.actors.load_state_dict(weights)
+        with watchdog(config.limits.hang_seconds) as heartbeat:
+            sampler = self._sampler or self._begin(env_steps, heartbeat)
+            torch.default_generator.manual_seed(derive(config.seed, Stream.ACTIONS, self.number, env_steps))
+            return sampler.sample(
+                plan.shares.steps, plan.trainer_class().exploration(config.algo, env_steps), heartbeat
+            )
+
+    def sample_or_failure(self, **arguments: Any) -> Sample | Failure:
+        try:
+            return self.sample(**arguments)
+        except Exception as error:
+            return Failure.of(error)
+
+    def _begin(self, env_steps: int, heartbeat: Callable[[], None]) -> Sampler:
+        # `env_steps` is in the seeds so that a resumed run, or a replaced runner, does not replay its episodes.
+        copies = self.plan.shares.copies_of(self.number)
+        seeds = [derive(self.plan.config.seed, Stream.TRAINING_EPISODES, copy, env_steps) for copy in copies]
+        seed_globals(seeds)
+        self._batch_env = self.plan.recipe.batch(len(seeds), state=self.plan.uses_state)
+        heartbeat()
+        self._sampler = Sampler(self._batch_env, self.actors, seeds, self.plan.uses_state)
+        heartbeat()
+        return self._sampler
+
+    def stop(self) -> None:
+        if self._batch_env is not None:
+            self._batch_env.close()
+
+    # What RLlib asks of every runner. Ours has no state but the weights, which come with each call.
+
+    def assert_healthy(self) -> None:
+        pass
+
+    def get_spaces(self) -> dict[str, Any]:
+        return {INPUT_ENV_SPACES: (self.config.observation_space, self.config.action_space)}
+
+    def get_state(self, *_: Any, **__: Any) -> dict[str, Any]:
+        return {}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        pass

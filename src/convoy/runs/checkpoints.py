@@ -1,0 +1,112 @@
+"""A run's checkpoints: each a folder named by its iteration, which appears whole or not at all."""
+
+import shutil
+import zlib
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from convoy.config.schema import CheckpointConfig
+from convoy.runs.files import FORMAT, read_json, sync, write_json
+from convoy.runs.progress import Progress
+from convoy_envs.refusal import Refusal
+
+MANIFEST = "checkpoint.json"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    progress: Progress
+    checksums: dict[str, int]  # by file
+
+    @classmethod
+    def at(cls, folder: Path) -> "Checkpoint | None":
+        """None if its manifest is missing or damaged."""
+        try:
+            manifest = read_json(folder / MANIFEST)
+            return cls(folder, Progress(**manifest["progress"]), dict(manifest["checksums"]))
+        except Refusal:
+            raise
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+
+    def is_whole(self, prefix: str = "") -> bool:
+        """Whether its files that start with `prefix` are as they were written. A replay may be gone."""
+        files = {self.folder / name: checksum for name, checksum in self.checksums.items() if name.startswith(prefix)}
+        return all(
+            _checksum(file) == checksum if file.is_file() else file.name.startswith("replay")
+            for file, checksum in files.items()
+        )
+
+
+class Checkpoints:
+    def __init__(self, run_dir: Path) -> None:
+        self.root = run_dir / "checkpoints"
+
+    def folders(self) -> list[Path]:
+        """Oldest first."""
+        return sorted((path for path in self.root.glob("*") if path.name.isdecimal()), key=lambda path: int(path.name))
+
+    def latest(self, prefix: str = "") -> Checkpoint | None:
+        """The newest one whose files that start with `prefix` are whole."""
+        found = (Checkpoint.at(folder) for folder in reversed(self.folders()))
+        return next((checkpoint for checkpoint in found if checkpoint and checkpoint.is_whole(prefix)), None)
+
+    def best(self) -> Checkpoint:
+        """The one to act with: the best if one was chosen, else the latest."""
+        if (latest := self.latest("policy")) is None:
+            raise Refusal(f"There is no whole checkpoint in {self.root}. Give the folder of a run that has trained.")
+        iteration = latest.progress.best_iteration
+        best = None if iteration is None else Checkpoint.at(self._folder(iteration))
+        return best if best and best.is_whole("policy") else latest
+
+    def save(self, progress: Progress, write: Callable[[Path], None]) -> None:
+        """`write` fills the folder that it is given."""
+        partial, folder = self.root / ".partial", self._folder(progress.iteration)
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(parents=True)
+        try:
+            write(partial)
+            checksums = {}
+            for file in sorted(path for path in partial.rglob("*") if path.is_file()):
+                sync(file)
+                checksums[file.relative_to(partial).as_posix()] = _checksum(file)
+            write_json(partial / MANIFEST, {"format": FORMAT, "progress": asdict(progress), "checksums": checksums})
+            partial.rename(folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    def set_aside_after(self, iteration: int) -> list[Path]:
+        """Rename the damaged checkpoints that are newer than the one resumed from, and return them."""
+        damaged = [folder for folder in self.folders() if int(folder.name) > iteration]
+        for folder in damaged:
+            shutil.rmtree(folder.with_suffix(".damaged"), ignore_errors=True)
+            folder.rename(folder.with_suffix(".damaged"))
+        return damaged
+
+    def prune(self, config: CheckpointConfig) -> None:
+        """Keep the latest few, their bests and the snapshots; and replay in the newest alone."""
+        found = [checkpoint for folder in self.folders() if (checkpoint := Checkpoint.at(folder))]
+        latest = [checkpoint.progress for checkpoint in found[-config.keep :]]
+        kept = {iteration for progress in latest for iteration in (progress.iteration, progress.best_iteration)}
+        if config.keep_every:
+            firsts = {it.progress.env_steps // config.keep_every: it.progress.iteration for it in reversed(found)}
+            kept |= {iteration for multiple, iteration in firsts.items() if multiple}
+        for checkpoint in found[:-1]:
+            for file in checkpoint.folder.glob("replay*"):
+                file.unlink()
+            if checkpoint.progress.iteration not in kept:
+                shutil.rmtree(self.root / ".partial", ignore_errors=True)
+                shutil.rmtree(checkpoint.folder.rename(self.root / ".partial"))  # never half a checkpoint
+
+    def _folder(self, iteration: int) -> Path:
+        return self.root / f"{iteration:08d}"
+
+
+def _checksum(file: Path) -> int:
+    checksum = 0
+    with file.open("rb") as stream:
+        while block := stream.read(2**24):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

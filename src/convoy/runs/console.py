@@ -1,0 +1,126 @@
+"""What the user sees: the plan, the progress and the results."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+
+from convoy.config.schema import StopConfig
+from convoy.plan import Plan
+from convoy.runs.progress import Progress
+from convoy.runs.scores import figures_of
+
+SECONDS_BETWEEN_LINES = 5  # where there is no terminal
+MOST_ROWS = 24
+
+
+def _console() -> Console:
+    # Names come from users, so none of our text is read as markup.
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.width = console.width if console.is_terminal else 120
+    return console
+
+
+def say(line: str) -> None:
+    _console().print(line, soft_wrap=True)
+
+
+def show_plan(plan: Plan) -> None:
+    config, spec, shares = plan.config, plan.spec, plan.shares
+    chosen = " ".join(f"{key}={getattr(config, key).name}" for key in ("env", "wrappers", "grouping", "algo", "model"))
+    say(f"{chosen} seed={config.seed}")
+
+    policy_of, team_of = (
+        {slot: name for name, slots in groups.items() for slot in slots}
+        for groups in (plan.grouping.policies, plan.grouping.teams)
+    )
+    rows: dict[tuple[str, ...], list[str]] = {}
+    for kind in spec.kinds:
+        shown = _brief(kind.observation_space), _brief(kind.action_space)
+        for slot in kind.slots:
+            frozen = "" if policy_of[slot] in plan.grouping.trained else " (frozen)"
+            rows.setdefault((*shown, policy_of[slot] + frozen, team_of[slot]), []).append(str(spec.agents[slot]))
+    lines = [
+        (", ".join(ids) if len(ids) <= 4 else f"{ids[0]} ... {ids[-1]} ({len(ids)})", *row) for row, ids in rows.items()
+    ]
+    _show_table(["agents", "observe", "act", "policy", "team"], lines, "left")
+
+    cluster = config.cluster
+    sampling = f"{shares.runners} runner{'s' * (shares.runners > 1)}" if shares.runners else "the driver"
+    learning = f"{cluster.learners} learner{'s' * (cluster.learners > 1)}" if cluster.learners else "the driver"
+    memory = f", in about {plan.memory_bytes / 2**20:,.0f} MiB" if plan.memory_bytes else ""
+    say(
+        f"An iteration samples {shares.copies} x {shares.steps} env steps in {sampling}, and updates in {learning} "
+        f"on the {'GPU' if cluster.gpus_per_learner else 'CPU'}{memory}."
+    )
+    for note in plan.notes:
+        say(f"Note: {note}")
+
+
+@contextmanager
+def progress_display(stop: StopConfig, start: Progress) -> Iterator[Callable[[Progress], None]]:
+    """Yields the function to call after each iteration: it moves a bar on a terminal, and else prints lines."""
+    console = _console()
+    began, share_before, steps_before, seconds_before = (
+        time.monotonic(),
+        start.share_done(stop),
+        start.env_steps,
+        start.seconds,
+    )
+    printed_at = float("-inf")
+    text = progress.TextColumn("{task.description}", markup=False)
+    bar = progress.Progress(progress.BarColumn(None), text, console=console, disable=not console.is_interactive)
+    task = bar.add_task("starting", total=None if share_before is None else 1)
+
+    def show(now: Progress) -> None:
+        nonlocal printed_at
+        share, ended = now.share_done(stop), now.reached(stop)
+        speed = (now.env_steps - steps_before) / (now.seconds - seconds_before)
+        line = f"{now.env_steps:,} steps  return {_number(now.recent.get('return'))}  {speed:,.0f} steps/s"
+        if share is not None and share_before is not None and share > share_before and not ended:
+            left = (time.monotonic() - began) * (1 - share) / (share - share_before)
+            line += f"  {timedelta(seconds=round(left))} left"
+        bar.update(task, completed=share, description=line)
+        if bar.disable and (ended or time.monotonic() - printed_at >= SECONDS_BETWEEN_LINES):
+            printed_at = time.monotonic()
+            say(f"iteration {now.iteration}  {line}")
+
+    with nullcontext() if bar.disable else bar:
+        yield show
+
+
+def show_results(results: dict[str, dict[str, Any]], first: str) -> None:
+    """A column for the policy and for each baseline. The metric `first` leads; those by part are in the files."""
+    reported = dict.fromkeys(name for result in results.values() for name in figures_of(result))
+    names = [name for name in reported if "/" not in name or name.startswith(("return/", "env/", first))]
+    names.sort(key=lambda name: name != first)
+    rows = [(name, *(_number(result.get(name)) for result in results.values())) for name in names]
+    _show_table([f"mean of {results['policy']['episodes']}", *results], rows, "right")
+
+
+def _show_table(header: Sequence[str], rows: Sequence[Sequence[str]], justify: Any) -> None:
+    table = Table(box=box.SIMPLE_HEAD, caption=f"and {len(rows) - MOST_ROWS} more" if len(rows) > MOST_ROWS else None)
+    for index, name in enumerate(header):
+        table.add_column(name, justify=justify if index else "left", overflow="fold")
+    for row in rows[:MOST_ROWS]:
+        table.add_row(*row)
+    _console().print(table)
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.1f}" if abs(value) >= 100 else f"{value:.4g}"
+
+
+def _brief(space: Space[Any]) -> str:
+    if isinstance(space, spaces.Box):
+        return f"Box({'x'.join(map(str, space.shape))}{'' if space.dtype == np.float32 else f', {space.dtype}'})"
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return f"{type(space).__name__}({len(space)} parts)"
+    return str(space) if len(str(space)) <= 32 else f"{type(space).__name__}{space.shape}"

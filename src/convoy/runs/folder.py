@@ -1,0 +1,110 @@
+"""A run's folder: who may write in it, its config and summary, and where to resume."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+
+from convoy.config.locations import project_root
+from convoy.config.schema import Config
+from convoy.runs.checkpoints import Checkpoint, Checkpoints
+from convoy.runs.files import FORMAT, read_json, write_json, write_text
+from convoy_envs.refusal import Refusal
+
+# What is learned does not depend on these, so a run may be resumed with other values.
+FREE_SECTIONS = ("stop.", "cluster.", "wandb.", "eval.", "checkpoint.", "limits.")
+FREE_KEYS = ("mode", "run_dir", "force", "use_tuned", "env.baselines", "env.gui")
+OUR_FILES = ("config.yaml", "summary.json", "metrics.jsonl", "checkpoints", "eval", "curve.png")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.checkpoints = Checkpoints(self.path)
+
+    @classmethod
+    def for_run(cls, config: Config) -> "RunFolder":
+        """`run_dir`, or a new folder in outputs/."""
+        try:
+            if config.run_dir is not None:
+                config.run_dir.mkdir(parents=True, exist_ok=True)
+                return cls(config.run_dir)
+            parent = project_root() / "outputs" / f"{config.env.name}_{config.algo.name}"
+            parent.mkdir(parents=True, exist_ok=True)
+            path = Path(tempfile.mkdtemp(prefix=f"{datetime.now():%Y-%m-%d_%H-%M-%S}_", dir=parent))
+            path.chmod(parent.stat().st_mode)  # mkdtemp makes it private
+            return cls(path)
+        except OSError as error:
+            raise Refusal(f"Cannot make the run's folder: {error}. Choose another with run_dir=DIR.") from None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system holds the lock, so a process that has died leaves none."""
+        lock = filelock.FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            raise Refusal(f"Another process is running in {self.path}. Wait for it, or use another run_dir.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def resume_point(self, config: Config) -> Checkpoint | None:
+        """The checkpoint to go on from, if there is one and `config` continues the same experiment."""
+        if not self.checkpoints.folders():
+            foreign = [name for name in OUR_FILES if (self.path / name).exists()]
+            if foreign and self.summary() is None:
+                raise Refusal(f"{self.path} is no run's folder, but holds {', '.join(foreign)}. Use another run_dir.")
+            return None
+        before, now = _flattened(self.config()), _flattened(config.model_dump(mode="json"))
+        changed = [
+            f"{key} was {before.get(key)} and is now {now.get(key)}"
+            for key in before | now
+            # A key that only a later Convoy has is no change, but a new argument of the user's is.
+            if before.get(key) != now.get(key) and (key in before or ".kwargs." in key or key.startswith("grouping."))
+            if key not in FREE_KEYS and not key.startswith(FREE_SECTIONS)
+        ]
+        if changed and not config.force:
+            raise Refusal(
+                f"{self.path} holds a run with another config: {'; '.join(changed)}. "
+                "Use a new run_dir, or force=true to go on with the change."
+            )
+        if (latest := self.checkpoints.latest()) is None:
+            raise Refusal(f"Every checkpoint in {self.checkpoints.root} is damaged. Start anew in another run_dir.")
+        return latest
+
+    def config(self) -> dict[str, Any]:
+        """As plain data: reading it imports and resolves nothing."""
+        try:
+            return dict(yaml.safe_load((self.path / "config.yaml").read_bytes()))
+        except FileNotFoundError:
+            raise Refusal(f"{self.path} has no config.yaml, so it is no run's folder. Check the path.") from None
+
+    def write_config(self, config: Config) -> None:
+        data = config.model_dump(mode="json") | {"run_dir": str(self.path)}
+        write_text(self.path / "config.yaml", yaml.safe_dump(data, sort_keys=False, allow_unicode=True))
+
+    def summary(self) -> dict[str, Any] | None:
+        try:
+            return read_json(self.path / "summary.json")
+        except Refusal:
+            raise
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+
+    def write_summary(self, summary: dict[str, Any]) -> dict[str, Any]:
+        write_json(self.path / "summary.json", summary := {"format": FORMAT, **summary})
+        return summary
+
+
+def _flattened(node: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in node.items():
+        flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat

@@ -1,0 +1,29 @@
+"""Which code made a run."""
+
+import platform
+import shutil
+import subprocess
+from importlib import metadata
+from typing import Any
+
+from convoy.config.locations import project_root
+
+_PACKAGES = ("convoy-marl", "ray", "torch", "numpy", "gymnasium", "pettingzoo", "sumo-rl", "libsumo", "hydra-core")
+
+
+def provenance() -> dict[str, Any]:
+    versions = {name: found.version for name in _PACKAGES for found in list(metadata.distributions(name=name))[:1]}
+    commit = _git("rev-parse", "HEAD")
+    return {
+        "versions": {"python": platform.python_version(), **versions},
+        "git_commit": commit,
+        "git_dirty": commit and bool(_git("--no-optional-locks", "status", "--porcelain")),
+    }
+
+
+def _git(*arguments: str) -> str | None:
+    """None outside a repository."""
+    if not shutil.which("git"):
+        return None
+    done = subprocess.run(["git", *arguments], cwd=project_root(), capture_output=True, text=True, errors="replace")
+    return None if done.returncode else done.stdout.strip()

@@ -1,0 +1,70 @@
+"""Tensors on disk, as safetensors: nothing in a checkpoint is a pickle."""
+
+import errno
+import itertools
+from collections.abc import Mapping
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from convoy.algorithms.rollout import Rollout, Steps
+from convoy.errors import Diverged
+from convoy.spaces.frames import Frames
+from convoy.spaces.layout import Layout
+from convoy_envs.trees import Tree, map_space, map_tree
+
+
+def save(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    for name, tensor in tensors.items():
+        if not tensor.isfinite().all():
+            raise Diverged(f"{name} is not finite, so it was not saved. Lower algo.lr.")
+    _write(path, {name: tensor.clone() for name, tensor in tensors.items()})  # tied weights may not share memory
+
+
+def load(path: Path) -> dict[str, Tensor]:
+    # Copied out of the file's memory map, since the file may be deleted while they are in use.
+    return {name: tensor.clone() for name, tensor in safetensors.torch.load_file(path).items()}
+
+
+def save_rollout(path: Path, rollout: Rollout) -> None:
+    tensors: dict[str, Tensor] = {}
+    map_tree(tensors.__setitem__, _names([_numbered(obs) for obs in rollout.frames.obs], rollout.frames.state), rollout)
+    _write(path, tensors)
+
+
+def load_rollout(path: Path, layout: Layout) -> Rollout:
+    tensors = load(path)
+    obs = [_numbered(map_space(lambda _: 0, policy.observation_space)) for policy in layout.policies]
+    return map_tree(tensors.__getitem__, _names(obs, tensors.get("frames/state")))  # type: ignore[no-any-return]
+
+
+def _write(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    try:
+        safetensors.torch.save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, path)
+    except safetensors.SafetensorError as error:
+        raise OSError(errno.ENOSPC if "space" in str(error) else errno.EIO, str(error), str(path)) from None
+
+
+def _numbered(tree: Tree) -> Tree:
+    numbers = itertools.count()
+    return map_tree(lambda _: next(numbers), tree)
+
+
+def _names(obs: list[Tree], state: Tensor | None) -> Rollout:
+    """A rollout that has, in place of each tensor, its name in the file. `obs` numbers each policy's leaves."""
+
+    def by_policy(name: str) -> tuple[str, ...]:
+        return tuple(f"{name}/{policy}" for policy in range(len(obs)))
+
+    def frames(part: str) -> Tree:
+        names: dict[str, Tree] = {field: f"{part}/{field}" for field in Frames._fields}
+        leaves = (
+            map_tree(f"{name}/{{}}".format, tree) for name, tree in zip(by_policy(names["obs"]), obs, strict=True)
+        )
+        names |= {field: by_policy(names[field]) for field in ("action_mask", "memory")}
+        return Frames(**names | {"obs": tuple(leaves), "state": None if state is None else names["state"]})
+
+    steps: dict[str, Tree] = {field: f"steps/{field}" for field in Steps._fields}
+    return Rollout(frames("frames"), Steps(**steps | {"action": by_policy("steps/action")}), frames("last"))

@@ -1,0 +1,95 @@
+"""Observations as network input: flat features, images, and one space for agents whose spaces differ."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+from torch import Tensor
+
+from convoy_envs.trees import Tree, leaf_at, leaf_spaces, map_tree
+
+# PyTorch cannot index the wide unsigned types, and float64 would only double the rollouts.
+_STORED_AS = {"uint16": np.int32, "uint32": np.int64, "uint64": np.float32, "float64": np.float32}
+
+
+def stored(array: NDArray[Any]) -> NDArray[Any]:
+    """`array` in the dtype that rollouts keep it in: mostly its own."""
+    return (
+        array if array.dtype == np.float32 else array.astype(_STORED_AS.get(array.dtype.name, array.dtype), copy=False)
+    )
+
+
+def is_image(space: Space[Any], images: str) -> bool:
+    """Whether a leaf goes through a CNN, under the setting `model.images`."""
+    if images == "never" or not isinstance(space, spaces.Box) or len(space.shape) not in (2, 3):
+        return False
+    if images == "always":
+        return True
+    if len(space.shape) == 2:  # as likely a table of entities, unless it holds bytes
+        return space.dtype == np.uint8 and min(space.shape) >= 16
+    return min(image_shape(space)[1:]) >= 8
+
+
+def channels_first(space: Space[Any]) -> bool:
+    assert space.shape is not None
+    return len(space.shape) == 3 and space.shape[0] < min(space.shape[1:])
+
+
+def image_shape(space: spaces.Box) -> tuple[int, ...]:
+    """Channels, height and width."""
+    height, width, channels = (*space.shape, 1)[:3]
+    return space.shape if channels_first(space) else (channels, height, width)
+
+
+def flat_features(values: Tensor, space: Space[Any]) -> Tensor:
+    """A leaf's [B, *shape] as float [B, flatdim(space)]; choices become one-hot."""
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = values.new_tensor(
+            np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec), dtype=torch.long
+        )
+        chosen = values.reshape(len(values), len(sizes)).long() - sizes.new_tensor(np.ravel(space.start))  # [B, K]
+        columns = chosen.clamp(min=0).minimum(sizes - 1) + sizes.cumsum(0) - sizes  # absent agents may be out of range
+        return values.new_zeros((len(values), spaces.flatdim(space)), dtype=torch.float32).scatter_(1, columns, 1.0)
+    return values.reshape(len(values), math.prod(values.shape[1:])).float()
+
+
+class CommonSpace:
+    """One observation space for several: Boxes of equal rank are padded along each axis, others flattened first."""
+
+    def __init__(self, members: Sequence[Space[Any]]) -> None:
+        self.space = members[0]
+        self.padded = any(member != members[0] for member in members)
+        boxes = [member for member in members if isinstance(member, spaces.Box)]
+        self._flattens = len(boxes) < len(members) or len({len(box.shape) for box in boxes}) > 1
+        if self.padded and self._flattens:
+            self.space = spaces.Box(-np.inf, np.inf, (max(map(spaces.flatdim, members)),), np.float32)
+        elif self.padded:
+            low, high = min(0, *(box.low.min() for box in boxes)), max(0, *(box.high.max() for box in boxes))
+            dtype = np.uint8 if all(box.dtype == np.uint8 for box in boxes) else np.float32
+            shape = [max(sizes) for sizes in zip(*(box.shape for box in boxes), strict=True)]
+            self.space = spaces.Box(float(low), float(high), shape, dtype)
+
+    def fit(self, obs: Tree, member: Space[Any]) -> Tree:
+        """Observations [E, n, ...] of the space `member`, in the common space."""
+        obs = map_tree(stored, obs)
+        if not self.padded:
+            return obs
+        if self._flattens:
+            leaves = [(torch.tensor(leaf_at(obs, path)), leaf) for path, leaf in leaf_spaces(member)]
+            rows = torch.cat([flat_features(values.flatten(0, 1), leaf) for values, leaf in leaves], dim=1)
+            obs = rows.unflatten(0, leaves[0][0].shape[:2]).numpy()
+        return self._pad(obs, self.space.dtype)
+
+    def real_entries(self, member: Space[Any]) -> NDArray[np.bool_]:
+        """[*shape] where an observation of the space `member` is not padding."""
+        shape = (spaces.flatdim(member),) if self._flattens else member.shape
+        return self._pad(np.ones((1, 1, *(shape or ())), bool), bool)[0, 0]
+
+    def _pad(self, values: NDArray[Any], dtype: Any) -> NDArray[Any]:
+        padded = np.zeros((*values.shape[:2], *(self.space.shape or ())), dtype)
+        padded[tuple(map(slice, values.shape))] = values
+        return padded

@@ -1,0 +1,127 @@
+"""The training loop: iterate, log, choose the best checkpoint, save."""
+
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from convoy.algorithms.episodes import Episode, means
+from convoy.analysis.evaluation import Evaluator
+from convoy.cluster.signals import raise_if_signalled
+from convoy.engine import Engine
+from convoy.plan import Plan
+from convoy.runs import console
+from convoy.runs.checkpoints import Checkpoints
+from convoy.runs.metrics import MetricsLog
+from convoy.runs.progress import Progress
+from convoy.runs.scores import figures_of
+from convoy.seeds import Stream, episode_seeds
+from convoy_envs.refusal import Refusal, suggest
+
+Listener = Callable[[dict[str, Any]], None]  # gets each iteration's line of metrics
+
+
+class Loop:
+    """Moves `progress` on until a limit in `stop` is reached."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        engine: Engine,
+        evaluator: Evaluator,
+        checkpoints: Checkpoints,
+        log: MetricsLog,
+        progress: Progress,
+        listeners: Sequence[Listener],
+    ) -> None:
+        self.plan, self.config, self.progress = plan, plan.config, progress
+        self.engine, self.evaluator, self.checkpoints = engine, evaluator, checkpoints
+        self.log, self.listeners = log, listeners
+        self._recent: deque[Episode] = deque(maxlen=plan.shares.copies)
+        self._logged = progress.iteration
+        self._saved = progress.iteration if checkpoints.folders() else None
+        self._saved_at = time.monotonic()
+        criterion = f"{self.config.checkpoint.goal} {self.config.checkpoint.metric}"
+        if progress.best_by != criterion:
+            progress.best_iteration, progress.best_score, progress.best_by = None, None, criterion
+
+    def run(self) -> None:
+        try:
+            with console.progress_display(self.config.stop, replace(self.progress)) as show:
+                while not self.progress.reached(self.config.stop):
+                    raise_if_signalled()
+                    self._iterate()
+                    show(self.progress)
+        except BaseException:
+            # Whatever stopped us, what was learned up to the last whole iteration is worth keeping.
+            if not self.engine.mid_update and self._logged == self.progress.iteration > 0:
+                self._save()
+            raise
+        self._save()
+
+    def _iterate(self) -> None:
+        progress, started = self.progress, time.perf_counter()
+        result = self.engine.iterate()
+        seconds = time.perf_counter() - started
+        progress.iteration += 1
+        progress.env_steps += result.env_steps
+        progress.seconds += seconds
+        if result.episodes:
+            self._recent.extend(result.episodes)
+            progress.recent = means(max(result.episodes, list(self._recent), key=len), self.plan.grouping)
+
+        row: dict[str, Any] = {name: getattr(progress, name) for name in ("iteration", "env_steps", "seconds")}
+        row |= {"train/return": None} | {f"train/{name}": value for name, value in progress.recent.items()}
+        row |= {"train/episodes": len(result.episodes), "time/steps_per_second": result.env_steps / seconds}
+        row |= {name: value for name, value in result.figures.items() if name not in row}
+        try:
+            if self._selection_is_due(result.env_steps):
+                row |= {f"selection/{name}": value for name, value in self._select().items()}
+        finally:
+            self.log.write(row)
+            self._logged = progress.iteration
+        is_best = progress.best_iteration == progress.iteration
+        if is_best or time.monotonic() - self._saved_at >= self.config.checkpoint.seconds:
+            self._save()
+        for listener in self.listeners:
+            listener(row)
+
+    def _selection_is_due(self, steps_taken: int) -> bool:
+        progress, every = self.progress, self.config.eval.every_env_steps
+        if every is None or len(self.plan.grouping.teams) > 1:  # against a changing opponent, scores do not compare
+            progress.best_iteration = progress.best_score = None
+            return False
+        final_challenge = progress.best_iteration is not None and progress.reached(self.config.stop) is not None
+        return final_challenge or progress.env_steps // every > (progress.env_steps - steps_taken) // every
+
+    def _select(self) -> dict[str, float]:
+        """Evaluate the present policy, and note it as the best if it is at least as good."""
+        config, progress = self.config, self.progress
+        seeds = episode_seeds(config.seed, Stream.SELECTION_EPISODES, config.eval.selection_episodes)
+        with tempfile.TemporaryDirectory(prefix="convoy-") as scratch:
+            self.engine.save_policy(Path(scratch))
+            figures = figures_of(self.evaluator.compare({"policy": Path(scratch)}, seeds)["policy"])
+        metric, sign = config.checkpoint.metric, 1 if config.checkpoint.goal == "max" else -1
+        if metric not in figures:
+            if progress.best_score is None and metric not in (config.env.model_dump().get("metrics") or ()):
+                raise Refusal(f"checkpoint.metric={metric} is not among the results. {suggest(metric, figures)}")
+        elif progress.best_score is None or sign * figures[metric] >= sign * progress.best_score:
+            progress.best_iteration, progress.best_score = progress.iteration, figures[metric]
+        return figures
+
+    def _save(self) -> None:
+        if self._saved == self.progress.iteration:
+            return
+        self._saved = self.progress.iteration  # one that fails is not tried again on the way out
+
+        def write(folder: Path) -> None:
+            self.engine.save_policy(folder)
+            self.engine.save_learner(folder)
+
+        self.log.sync()
+        self.checkpoints.save(self.progress, write)
+        self.checkpoints.prune(self.config.checkpoint)
+        self._saved_at = time.monotonic()

@@ -1,0 +1,157 @@
+"""`convoy.train` and `convoy.check`."""
+
+import shutil
+import uuid
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from convoy.analysis.evaluation import Evaluator, evaluating
+from convoy.cluster.quiet import quieten_libraries
+from convoy.cluster.ray_session import ray_session
+from convoy.cluster.signals import handling_signals, interruptible
+from convoy.config.schema import validate
+from convoy.engine import Engine
+from convoy.errors import Diverged
+from convoy.plan import Plan, make_plan
+from convoy.runs import console
+from convoy.runs.checkpoints import Checkpoint
+from convoy.runs.curve import draw_curve
+from convoy.runs.files import FORMAT, write_json
+from convoy.runs.folder import RunFolder
+from convoy.runs.metrics import MetricsLog
+from convoy.runs.progress import Progress
+from convoy.runs.provenance import provenance
+from convoy.runs.tracking import Tracker
+from convoy.seeds import Stream, episode_seeds
+from convoy.training.loop import Listener, Loop
+from convoy_envs.refusal import Refusal
+
+
+def check(config: DictConfig) -> Plan:
+    """Run every check that comes before training, and show what would run. Starts no Ray."""
+    quieten_libraries()
+    plan = make_plan(validate(config))
+    console.show_plan(plan)
+    return plan
+
+
+def train(config: DictConfig, listeners: Sequence[Listener] = ()) -> dict[str, Any]:
+    """Check, train and evaluate, and return the summary. Each listener gets every line of `metrics.jsonl`."""
+    with handling_signals():
+        with interruptible():
+            plan = check(config)
+        folder = RunFolder.for_run(plan.config)
+        with folder.locked():
+            return Run(plan, folder).carry_out(listeners)
+
+
+class Run:
+    def __init__(self, plan: Plan, folder: RunFolder) -> None:
+        self.plan, self.config, self.folder = plan, plan.config, folder
+        self.resumed = folder.resume_point(self.config)
+        self.origin: Checkpoint | None = None
+        if self.config.init_from and not self.resumed:
+            self.origin = RunFolder(self.config.init_from).checkpoints.best()
+        self.progress = replace(self.resumed.progress) if self.resumed else Progress()
+        earlier = folder.summary() if self.resumed else None
+        self.facts = {"id": earlier["id"] if earlier else uuid.uuid4().hex[:16], **provenance()}
+
+    def carry_out(self, listeners: Sequence[Listener]) -> dict[str, Any]:
+        self._write_summary("running")
+        self._announce()
+        tracker = Tracker(self.config, self.folder.path, self.facts["id"], console.say)
+        finished = False
+        try:
+            with evaluating(self.plan) as evaluator:
+                self._train(evaluator, [tracker.log, *listeners])
+                summary = self._evaluate(evaluator, tracker)
+            finished = True
+        except BaseException as error:
+            with suppress(OSError):  # a full disk must not hide the first error
+                self._write_summary(_status_after(error), error=f"{type(error).__name__}: {error}")
+                self._draw_curve({})
+            if self.folder.checkpoints.folders():
+                console.say(f"To resume from the last checkpoint, repeat the command with run_dir={self.folder.path}")
+            raise
+        finally:
+            tracker.close(failed=not finished)
+        console.say(f"The run's files are in {self.folder.path}")
+        return summary
+
+    def _announce(self) -> None:
+        console.say(f"Run folder: {self.folder.path}")
+        if self.resumed:
+            for damaged in self.folder.checkpoints.set_aside_after(self.progress.iteration):
+                console.say(f"Checkpoint {damaged.name} is damaged, so the run falls back to the one before.")
+            console.say(
+                f"Resuming after iteration {self.progress.iteration}, at {self.progress.env_steps:,} env steps."
+            )
+        else:
+            self.folder.write_config(self.config)
+
+    def _train(self, evaluator: Evaluator, listeners: Sequence[Listener]) -> None:
+        plan, folder = self.plan, self.folder
+        with ExitStack() as stack:
+            log = stack.enter_context(closing(MetricsLog(folder.path, self.progress)))
+            if self.resumed and self.progress.reached(self.config.stop):
+                return
+            stack.enter_context(ray_session(self.config.cluster, plan.shares.runners))
+            with interruptible():
+                engine = stack.enter_context(closing(build_engine(plan)))
+            if self.resumed:
+                engine.restore(self.resumed.folder, self.progress.env_steps)
+                folder.write_config(self.config)  # only now, since a forced change may not have fitted
+            elif self.origin:
+                engine.adopt_policy(self.origin.folder)
+            Loop(plan, engine, evaluator, folder.checkpoints, log, self.progress, listeners).run()
+
+    def _evaluate(self, evaluator: Evaluator, tracker: Tracker) -> dict[str, Any]:
+        config = self.config
+        best = self.folder.checkpoints.best()
+        outcome: dict[str, Any] = {"checkpoint": best.folder.name, "eval": None, "baselines": {}}
+        results = {}
+        if config.eval.episodes:
+            console.say(
+                f"Evaluating the policy of iteration {best.progress.iteration} ({best.progress.env_steps:,} env steps)."
+            )
+            eval_dir = self.folder.path / "eval"
+            shutil.rmtree(eval_dir, ignore_errors=True)
+            eval_dir.mkdir()
+            seeds = episode_seeds(config.seed, Stream.FINAL_EPISODES, config.eval.episodes)
+            contenders: dict[str, Path | str] = {"policy": best.folder, **{name: name for name in config.env.baselines}}
+            results = evaluator.compare(contenders, seeds, eval_dir)
+            baselines = {name: results[name] for name in config.env.baselines}
+            outcome |= {"eval": results["policy"] | {"seeds": seeds}, "baselines": baselines}
+            write_json(eval_dir / "summary.json", {"format": FORMAT, **outcome})
+            console.show_results(results, config.checkpoint.metric)
+            if any("cut_short" in result for result in results.values()):
+                console.say(f"Note: some episodes had not ended after eval.max_steps={config.eval.max_steps} steps.")
+            tracker.log_results(results)
+        self._draw_curve(results)
+        return self._write_summary("finished", stopped_by=self.progress.reached(config.stop), **outcome)
+
+    def _draw_curve(self, results: dict[str, dict[str, Any]]) -> None:
+        title = f"{self.config.algo.name} on {self.plan.recipe.name}, seed {self.config.seed}"
+        draw_curve(self.folder.path, title, self.config.checkpoint.metric, results)
+
+    def _write_summary(self, status: str, **details: Any) -> dict[str, Any]:
+        progress = self.progress
+        counters = {"iterations": progress.iteration, "env_steps": progress.env_steps, "seconds": progress.seconds}
+        place = {"run_dir": str(self.folder.path)}
+        return self.folder.write_summary({"status": status, **counters, **details, **place, **self.facts})
+
+
+def build_engine(plan: Plan) -> Engine:
+    from convoy.rllib.dense_engine import DenseEngine  # RLlib takes seconds to import
+
+    return DenseEngine(plan)
+
+
+def _status_after(error: BaseException) -> str:
+    statuses = {KeyboardInterrupt: "interrupted", Diverged: "diverged", Refusal: "refused"}
+    return next((status for kind, status in statuses.items() if isinstance(error, kind)), "failed")
