@@ -7,9 +7,10 @@ defaults:
   - algo: ppo
   - model: auto
   - cluster: local
+  - search: default
   - experiment: null
 
-mode: train # or check
+mode: train # or check, eval, export, report, tune
 seed: 0
 run_dir: null # null makes a new folder in outputs/; a folder that holds a run is resumed
 init_from: null # another run's folder, whose policies this one starts from

@@ -40,7 +40,7 @@ class Plan:
         return Layout(self.spec, self.grouping, getattr(self.config.algo, "bins", None))
 
     def trainer_class(self) -> "type[Trainer]":
-        return locate(self.config.algo.target, "algo._target_")  # type: ignore[no-any-return]
+        return locate(self.config.algo.target, "algo._target_")
 
     def trainer(self) -> "Trainer":
         """With the first weights, which are the same wherever it is built."""
@@ -67,7 +67,9 @@ def make_plan(config: Config) -> Plan:
         notes.append(f"env.copies is lowered to {shares.copies}, which divides algo.batch_size.")
     plan = Plan(config, recipe, spec, group(config.grouping, spec.agents), shares, notes)
     _check_gpus(config)
-    return _fit_networks(plan) if isinstance(config.algo, DenseConfig) else plan
+    if isinstance(config.algo, DenseConfig):
+        return _fit_networks(plan)
+    return locate(config.algo.target, "algo._target_").fit(plan)  # an `Engine`, which has checks of its own
 
 
 def _try_out(recipe: EnvRecipe, hang_seconds: float | None) -> tuple[EnvSpec, list[str]]:

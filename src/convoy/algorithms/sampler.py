@@ -46,7 +46,7 @@ class Sampler:
 
             last_row = np.full(copies, NO_LAST)
             if step.truncated.any():
-                (truncating,) = step.truncated.any(axis=1).nonzero()
+                truncating = np.flatnonzero(step.truncated.any(axis=1))
                 lasts.append(self._last_frames(step, was_alive).at(torch.from_numpy(truncating)))
                 last_row[truncating] = last_rows + np.arange(len(truncating))
                 last_rows += len(truncating)

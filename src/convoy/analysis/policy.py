@@ -37,6 +37,7 @@ class Policy:
         spec = saved.spec
         real = zip(spec.action_spaces, spec.real_actions or [None] * len(spec.agents), strict=True)
         self._buffer = SightBuffer(spec, 1, [spaces.Discrete(count) if count else space for space, count in real], None)
+        self._met = np.zeros(len(spec.agents), bool)  # [N] whose memory holds this episode
         self.reset()
 
     def make_env(self) -> Any:
@@ -52,7 +53,7 @@ class Policy:
             return
         self._control = self.saved.controller(1, self._greedy)
         self._slots = {} if spec.anonymous else {str(agent): slot for slot, agent in enumerate(spec.agents)}
-        self._met = np.zeros(len(spec.agents), bool)
+        self._met[:] = False
 
     def act(
         self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any] | None = None

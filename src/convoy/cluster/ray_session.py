@@ -13,8 +13,8 @@ from typing import Any
 from unittest.mock import patch
 
 from convoy.cluster.signals import interruptible, keeping_handlers
+from convoy.config.cluster import ClusterConfig
 from convoy.config.locations import project_root
-from convoy.config.schema import ClusterConfig
 from convoy_envs.refusal import Refusal
 
 OBJECT_STORE_BYTES = 2**30  # pages are taken only as they are used; Ray's default reserves 30% of the memory

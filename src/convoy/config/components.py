@@ -3,6 +3,7 @@
 import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
+from types import GenericAlias
 from typing import Any
 
 import pydantic
@@ -55,10 +56,8 @@ def checked_arguments(target: Callable[..., Any], given: Mapping[str, Any], key:
         elif named[name].annotation is not inspect.Parameter.empty:
             try:
                 # In a tuple, since a TypeAdapter takes no config for a type that is itself a model.
-                adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(
-                    tuple[named[name].annotation], config=_ANY_TYPE
-                )  # type: ignore[name-defined]
-                (checked[name],) = adapter.validate_python((value,))
+                boxed: Any = GenericAlias(tuple, named[name].annotation)
+                (checked[name],) = pydantic.TypeAdapter(boxed, config=_ANY_TYPE).validate_python((value,))
             except pydantic.ValidationError as error:
                 raise Refusal(explain(error, f"{key}.{name}", skip=1)) from None
     return checked

@@ -6,7 +6,7 @@ from pathlib import Path
 _PACKAGE = Path(__file__).resolve().parents[1]
 _INSTALLED = (_PACKAGE / "conf").is_dir()
 
-GROUPS = ("env", "wrappers", "grouping", "algo", "model", "cluster", "experiment")
+GROUPS = ("env", "wrappers", "grouping", "algo", "model", "cluster", "search", "experiment")
 
 
 def project_root() -> Path:

@@ -9,13 +9,15 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import Field, SerializeAsAny, field_validator
 
 from convoy.config.algorithms import AlgoConfig
+from convoy.config.cluster import ClusterConfig
 from convoy.config.components import locate
 from convoy.config.locations import expose_user_envs
 from convoy.config.messages import explain
+from convoy.config.search import SearchConfig
 from convoy.config.section import Component, Count, Natural, NonNegative, Positive, Section
 from convoy_envs.refusal import Refusal
 
-Mode: TypeAlias = Literal["train", "check"]
+Mode: TypeAlias = Literal["train", "check", "eval", "export", "report", "tune"]
 Width: TypeAlias = Annotated[int, Field(ge=1, le=16_384)]
 
 
@@ -47,16 +49,6 @@ class ModelConfig(Section):
     agent_id: bool
     normalise_observations: bool
     encoder: Component
-
-
-class ClusterConfig(Section):
-    name: str
-    runners: Natural | None
-    learners: Natural
-    threads: Count
-    gpus_per_learner: Annotated[float, Field(ge=0, le=1)]
-    address: str | None
-    wait_seconds: NonNegative
 
 
 class StopConfig(Section):
@@ -109,6 +101,7 @@ class Config(Section):
     algo: SerializeAsAny[AlgoConfig]
     model: ModelConfig
     cluster: ClusterConfig
+    search: SearchConfig
     stop: StopConfig
     eval: EvalConfig
     checkpoint: CheckpointConfig

@@ -66,7 +66,7 @@ class Schedule(RootModel[list[tuple[NonNegative, NonNegative]]]):
         return self.root[0][1] if len(self.root) == 1 else [list(point) for point in self.root]
 
     def __call__(self, env_steps: int) -> float:
-        passed = bisect.bisect(self.root, env_steps, key=lambda point: point[0])
+        passed = bisect.bisect(self.root, float(env_steps), key=lambda point: point[0])
         if passed in (0, len(self.root)):
             return self.root[max(passed - 1, 0)][1]
         (start, first), (end, second) = self.root[passed - 1 : passed + 1]

@@ -28,7 +28,8 @@ class ConvoyConfig(AlgorithmConfig):
         super().__init__(algo_class=algo_class or ConvoyAlgorithm)
         self.plan: Plan | None = None
         self.env_runner_cls = DenseRunner
-        self.observation_space = self.action_space = spaces.Discrete(1)  # RLlib wants some; the plan has the real ones
+        placeholder: spaces.Space[Any] = spaces.Discrete(1)  # RLlib wants spaces; the plan has the real ones
+        self.observation_space = self.action_space = placeholder
         self.create_local_env_runner = False
         self.merge_env_runner_states = self.broadcast_env_runner_states = False
         self._dont_auto_sync_env_runner_states = True

@@ -35,7 +35,7 @@ class DenseEngine:
             if isinstance(cause, ray.exceptions.RayTaskError) and isinstance(cause.cause, Diverged | Refusal):
                 cause = cause.cause
             raise cause from cause.__cause__
-        return self.algorithm.latest  # type: ignore[no-any-return]
+        return self.algorithm.latest
 
     def save_policy(self, folder: Path) -> None:
         weights = self.algorithm.on_learners(DenseLearner.actor_weights)[0]

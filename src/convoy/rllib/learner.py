@@ -27,7 +27,7 @@ class DenseModule(TorchRLModule):
 class DenseLearner(TorchLearner):
     @property
     def trainer(self) -> Trainer:
-        return self.module[DEFAULT_MODULE_ID].trainer  # type: ignore[no-any-return]
+        return self.module[DEFAULT_MODULE_ID].trainer
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         torch.set_num_threads(self.config.plan.config.cluster.threads)

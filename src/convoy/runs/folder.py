@@ -17,8 +17,8 @@ from convoy.runs.files import FORMAT, read_json, write_json, write_text
 from convoy_envs.refusal import Refusal
 
 # What is learned does not depend on these, so a run may be resumed with other values.
-FREE_SECTIONS = ("stop.", "cluster.", "wandb.", "eval.", "checkpoint.", "limits.")
-FREE_KEYS = ("mode", "run_dir", "force", "use_tuned", "env.baselines", "env.gui")
+FREE_SECTIONS = ("stop.", "cluster.", "wandb.", "eval.", "checkpoint.", "limits.", "search.", "report.")
+FREE_KEYS = ("mode", "run_dir", "force", "use_tuned", "runs", "group_by", "env.baselines", "env.gui")
 OUR_FILES = ("config.yaml", "summary.json", "metrics.jsonl", "checkpoints", "eval", "curve.png")
 
 
@@ -104,7 +104,7 @@ class RunFolder:
 
 
 def _flattened(node: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in node.items():
         flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat

@@ -37,7 +37,7 @@ def save_rollout(path: Path, rollout: Rollout) -> None:
 def load_rollout(path: Path, layout: Layout) -> Rollout:
     tensors = load(path)
     obs = [_numbered(map_space(lambda _: 0, policy.observation_space)) for policy in layout.policies]
-    return map_tree(tensors.__getitem__, _names(obs, tensors.get("frames/state")))  # type: ignore[no-any-return]
+    return map_tree(tensors.__getitem__, _names(obs, tensors.get("frames/state")))
 
 
 def _write(path: Path, tensors: Mapping[str, Tensor]) -> None:
@@ -64,7 +64,9 @@ def _names(obs: list[Tree], state: Tensor | None) -> Rollout:
             map_tree(f"{name}/{{}}".format, tree) for name, tree in zip(by_policy(names["obs"]), obs, strict=True)
         )
         names |= {field: by_policy(names[field]) for field in ("action_mask", "memory")}
-        return Frames(**names | {"obs": tuple(leaves), "state": None if state is None else names["state"]})
+        names |= {"obs": tuple(leaves), "state": None if state is None else names["state"]}
+        return Frames(**names)
 
     steps: dict[str, Tree] = {field: f"steps/{field}" for field in Steps._fields}
-    return Rollout(frames("frames"), Steps(**steps | {"action": by_policy("steps/action")}), frames("last"))
+    steps["action"] = by_policy(steps["action"])
+    return Rollout(frames("frames"), Steps(**steps), frames("last"))

@@ -36,7 +36,7 @@ class ActionCodec:
             amounts = choices[..., len(self.own_choices) :] * (2 / (self.bins - 1)) - 1
         if len(self._low):
             amounts = (self._centre + self._radius * np.nan_to_num(amounts)).clip(self._low, self._high)
-        unread = {True: amounts, False: choices}  # by whether the leaf is a Box
+        unread: dict[bool, NDArray[Any]] = {True: amounts, False: choices}  # by whether the leaf is a Box
 
         def take(leaf: Any) -> NDArray[Any]:
             continuous, size = isinstance(leaf, spaces.Box), math.prod(leaf.shape)

@@ -1,19 +1,20 @@
 """`convoy.train` and `convoy.check`."""
 
-import shutil
 import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig
 
 from convoy.analysis.evaluation import Evaluator, evaluating
+from convoy.analysis.final import evaluate_checkpoint
 from convoy.cluster.quiet import quieten_libraries
 from convoy.cluster.ray_session import ray_session
 from convoy.cluster.signals import handling_signals, interruptible
+from convoy.config.algorithms import DenseConfig
+from convoy.config.components import locate
 from convoy.config.schema import validate
 from convoy.engine import Engine
 from convoy.errors import Diverged
@@ -21,13 +22,11 @@ from convoy.plan import Plan, make_plan
 from convoy.runs import console
 from convoy.runs.checkpoints import Checkpoint
 from convoy.runs.curve import draw_curve
-from convoy.runs.files import FORMAT, write_json
 from convoy.runs.folder import RunFolder
 from convoy.runs.metrics import MetricsLog
 from convoy.runs.progress import Progress
 from convoy.runs.provenance import provenance
 from convoy.runs.tracking import Tracker
-from convoy.seeds import Stream, episode_seeds
 from convoy.training.loop import Listener, Loop
 from convoy_envs.refusal import Refusal
 
@@ -111,29 +110,12 @@ class Run:
             Loop(plan, engine, evaluator, folder.checkpoints, log, self.progress, listeners).run()
 
     def _evaluate(self, evaluator: Evaluator, tracker: Tracker) -> dict[str, Any]:
-        config = self.config
-        best = self.folder.checkpoints.best()
-        outcome: dict[str, Any] = {"checkpoint": best.folder.name, "eval": None, "baselines": {}}
-        results = {}
-        if config.eval.episodes:
-            console.say(
-                f"Evaluating the policy of iteration {best.progress.iteration} ({best.progress.env_steps:,} env steps)."
-            )
-            eval_dir = self.folder.path / "eval"
-            shutil.rmtree(eval_dir, ignore_errors=True)
-            eval_dir.mkdir()
-            seeds = episode_seeds(config.seed, Stream.FINAL_EPISODES, config.eval.episodes)
-            contenders: dict[str, Path | str] = {"policy": best.folder, **{name: name for name in config.env.baselines}}
-            results = evaluator.compare(contenders, seeds, eval_dir)
-            baselines = {name: results[name] for name in config.env.baselines}
-            outcome |= {"eval": results["policy"] | {"seeds": seeds}, "baselines": baselines}
-            write_json(eval_dir / "summary.json", {"format": FORMAT, **outcome})
-            console.show_results(results, config.checkpoint.metric)
-            if any("cut_short" in result for result in results.values()):
-                console.say(f"Note: some episodes had not ended after eval.max_steps={config.eval.max_steps} steps.")
+        outcome = evaluate_checkpoint(evaluator, self.folder.checkpoints.best(), self.folder.path)
+        results = {"policy": outcome["eval"], **outcome["baselines"]} if outcome["eval"] else {}
+        if results:
             tracker.log_results(results)
         self._draw_curve(results)
-        return self._write_summary("finished", stopped_by=self.progress.reached(config.stop), **outcome)
+        return self._write_summary("finished", stopped_by=self.progress.reached(self.config.stop), **outcome)
 
     def _draw_curve(self, results: dict[str, dict[str, Any]]) -> None:
         title = f"{self.config.algo.name} on {self.plan.recipe.name}, seed {self.config.seed}"
@@ -147,6 +129,8 @@ class Run:
 
 
 def build_engine(plan: Plan) -> Engine:
+    if not isinstance(plan.config.algo, DenseConfig):
+        return locate(plan.config.algo.target, "algo._target_")(plan)
     from convoy.rllib.dense_engine import DenseEngine  # RLlib takes seconds to import
 
     return DenseEngine(plan)

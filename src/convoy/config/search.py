@@ -1,0 +1,7 @@
+"""Schema of the `search` group, for `mode=tune`."""
+
+from convoy.config.section import Section
+
+
+class SearchConfig(Section):
+    name: str
