@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import importlib
 import signal
 import sys
 import traceback
@@ -12,6 +13,9 @@ from convoy.config.help import help_text
 from convoy.errors import Diverged, Interrupted, Refusal
 
 FAILED, REFUSED, SIGNALLED = 1, 2, 128
+
+# These modes start from the config that a run has saved, so nothing is composed for them.
+ON_SAVED_RUNS = {"eval": "evaluate", "export": "export", "report": "report"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -30,13 +34,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def run(overrides: Sequence[str]) -> None:
-    """One job, in the mode that its config names."""
+    """One job, in the mode that its overrides name."""
+    mode = typed_mode(overrides)
+    if mode in ON_SAVED_RUNS:
+        getattr(importlib.import_module("convoy.analysis.modes"), ON_SAVED_RUNS[mode])(overrides)
+        return
     config = convoy.compose(*overrides)
     if config.mode == "check":
         convoy.check(config)
         print("All checks passed.")
     else:
         convoy.train(config)
+
+
+def typed_mode(overrides: Sequence[str]) -> str | None:
+    modes = [value for key, _, value in (line.partition("=") for line in overrides) if key.lstrip("+") == "mode"]
+    return modes[-1].strip("'\" ") if modes else None
 
 
 def exit_status(job: Callable[[], None]) -> int:
