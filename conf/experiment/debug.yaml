@@ -10,6 +10,8 @@ wandb: {mode: disabled}
 variants:
   - when: {algo.name: [qmix, vdn, iql]}
     algo: {warmup: 64, updates: 2, replay_size: 1024}
+  - when: {algo.name: rllib_sac}
+    algo: {settings: {num_steps_sampled_before_learning_starts: 128, train_batch_size_per_learner: 32}}
   - when: {env.name: sumo}
     env: {copies: null, episode_seconds: 200, eval_seconds: 200}
     eval: {episodes: 1}

@@ -3,8 +3,17 @@
 from pathlib import Path
 
 from convoy.engine import SavedPolicy
-from convoy.runs.policy_files import SavedActors
+from convoy.rllib.stock import saved as stock
+from convoy.runs.files import read_json
+from convoy.runs.policy_files import DESCRIPTION, SavedActors
+from convoy_envs.refusal import Refusal
+
+LOADERS = {"convoy": SavedActors, stock.KIND: stock.SavedModules}
 
 
 def open_policy(checkpoint: Path, trust: bool) -> SavedPolicy:
-    return SavedActors(checkpoint, trust)
+    kind = read_json(checkpoint / DESCRIPTION)["kind"]
+    if kind not in LOADERS:
+        raise Refusal(f"{checkpoint} holds a policy of the unknown kind {kind!r}. Upgrade Convoy.")
+    policy: SavedPolicy = LOADERS[kind](checkpoint, trust)
+    return policy

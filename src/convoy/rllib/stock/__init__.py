@@ -1,0 +1,1 @@
+"""RLlib's own algorithms on Convoy's environments, policies and run folders."""

@@ -1,0 +1,139 @@
+"""Whether an environment, a grouping and a model suit one of RLlib's algorithms. It imports no RLlib."""
+
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from gymnasium import spaces
+
+from convoy.adapters.build import EnvRecipe
+from convoy.adapters.random_actions import random_controller
+from convoy.cluster.processes import separate_processes
+from convoy.config.stock import ActionKind, StockConfig
+from convoy.plan import Plan
+from convoy.rllib.stock.translation import PolicySpaces, Translation
+from convoy.runs.policy_files import OUR_ENCODER
+from convoy.seeds import borrowed_globals
+from convoy.spaces.observations import is_image
+from convoy_envs.batch_env import Sight
+from convoy_envs.refusal import Refusal
+from convoy_envs.trees import choice_sizes, leaf_spaces
+
+STEPS_TO_FIND_MASKS = 5
+
+
+@dataclass(frozen=True)
+class StockPlan(Plan):
+    obeys_masks: bool = field(default=False, kw_only=True)
+
+    @property
+    def algo(self) -> StockConfig:
+        assert isinstance(self.config.algo, StockConfig)
+        return self.config.algo
+
+    def translation(self) -> Translation:
+        return Translation(self.layout(), self.config.model, self.obeys_masks)
+
+
+def checked(general: Plan) -> StockPlan:
+    """Refuse what cannot work, and note what is done to make the rest fit."""
+    plan = StockPlan(**vars(general))
+    _check_model(plan)
+    _check_copies(plan)
+    for policy in plan.translation().policies:
+        _check_actions(plan, policy)
+    obeys_masks = not plan.algo.ignore_masks and _has_masks(plan)
+    if obeys_masks and not plan.algo.masked_module:
+        raise Refusal(
+            f"{plan.recipe.name} gives action masks, which algo={plan.algo.name} would ignore. Use algo=rllib_ppo, "
+            "or algo.ignore_masks=true if the environment accepts illegal actions."
+        )
+    policies = Translation(plan.layout(), plan.config.model, obeys_masks).policies
+    notes = [*plan.notes, *(note for policy in policies for note in _fit_observations(plan, policy))]
+    if plan.config.model.memory:
+        notes.append("RLlib's recurrent network is an LSTM, so model.memory is the size of that.")
+    if plan.config.model.normalise_observations:
+        notes.append("RLlib's own algorithms do not normalise observations.")
+    return StockPlan(**vars(general) | {"notes": notes}, obeys_masks=obeys_masks)
+
+
+def forbids_something(sight: Sight) -> bool:
+    return any(mask is not None and not mask.all() for mask in sight.action_mask or ())
+
+
+def _check_model(plan: StockPlan) -> None:
+    model, name = plan.config.model, plan.algo.name
+    if model.encoder.target != OUR_ENCODER:
+        raise Refusal(f"algo={name} builds RLlib's networks, not {model.encoder.target}. Use model=auto, or algo=ppo.")
+    if model.memory and not plan.algo.recurrent:
+        raise Refusal(f"algo={name} cannot train a recurrent network. Use model=mlp, or algo=rllib_ppo.")
+
+
+def _check_copies(plan: StockPlan) -> None:
+    copies, runners = plan.shares.copies, plan.shares.runners
+    if runners and copies % runners:
+        fewer = max(count for count in range(1, runners) if copies % count == 0)
+        raise Refusal(
+            f"RLlib gives every runner as many copies, and {copies} do not divide among cluster.runners={runners}. "
+            f"Use cluster.runners={fewer}, or change env.copies."
+        )
+
+
+def _check_actions(plan: StockPlan, policy: PolicySpaces) -> None:
+    algo, layout = plan.algo, policy.layout
+    members = [plan.spec.action_spaces[slot] for slot in layout.slots]
+    shown = " and ".join(dict.fromkeys(map(str, members)))
+    if (kind := _action_kind(policy, members)) not in algo.actions:
+        apart = ", or grouping=independent" if any(member != members[0] for member in members) else ""
+        raise Refusal(
+            f"algo={algo.name} takes {' or '.join(algo.actions)} actions, but those of policy {layout.name} are "
+            f"{kind}: {shown}. Use algo=rllib_ppo{apart}."
+        )
+    if policy.pads_choices and not algo.masked_module:
+        raise Refusal(
+            f"The agents of policy {layout.name} act in {shown}, and algo={algo.name} cannot mask the surplus "
+            "actions. Use grouping=independent, or algo=rllib_ppo."
+        )
+
+
+def _action_kind(policy: PolicySpaces, members: list[spaces.Space]) -> ActionKind:
+    if choices := policy.layout.choices:
+        return "mixed" if policy.layout.amounts else "discrete" if len(choices) == 1 else "multi_discrete"
+    boxes = [leaf for member in members for _, leaf in leaf_spaces(member) if isinstance(leaf, spaces.Box)]
+    return "box" if all(box.is_bounded() for box in boxes) else "unbounded_box"
+
+
+def _fit_observations(plan: StockPlan, policy: PolicySpaces) -> list[str]:
+    layout, images, notes = policy.layout, plan.config.model.images, []
+    if images == "always" and not policy.sees_image:
+        raise Refusal(
+            f"RLlib's CNN takes one 2-D or 3-D Box and no action masks, but policy {layout.name} observes "
+            f"{layout.observation_space}{' and has masks' if policy.masked_options else ''}. Use model=mlp, or algo=ppo."
+        )
+    if not policy.sees_image and any(is_image(leaf, images) for _, leaf in leaf_spaces(layout.observation_space)):
+        notes.append("images are flattened, since RLlib's CNN takes one image with nothing beside it.")
+    if policy.sees_image and plan.config.model.agent_id and layout.size > 1:
+        notes.append("RLlib's CNN sees the image alone, so model.agent_id has no effect.")
+    if layout.real_entries is not None:
+        notes.append(f"observations are padded to {layout.observation_space.shape}.")
+    if layout.pads_actions:
+        notes.append("actions are padded, and an agent's surplus ones are never taken.")
+    return [f"Policy {layout.name}: {note}" for note in notes]
+
+
+def _has_masks(plan: Plan) -> bool:
+    if not any(map(choice_sizes, plan.spec.action_spaces)):
+        return False
+    if not plan.recipe.one_per_process:
+        return _shows_masks(plan.recipe)
+    with separate_processes(1) as pool:
+        return pool.submit(_shows_masks, plan.recipe).result()
+
+
+def _shows_masks(recipe: EnvRecipe) -> bool:
+    with borrowed_globals([0]), closing(recipe.batch(1, state=False)) as env:
+        control, step = random_controller(env.spec, [0]), env.reset([0])
+        for _ in range(STEPS_TO_FIND_MASKS):
+            if any(mask is not None for mask in step.sight.action_mask or ()):
+                return True
+            step = env.step(control(step))
+    return False

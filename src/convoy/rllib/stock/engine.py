@@ -1,0 +1,133 @@
+"""One of RLlib's own algorithms, as the training loop drives it.
+
+RLlib takes seconds to import, so it is imported only after the checks that do without it.
+"""
+
+import math
+import tempfile
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+
+from convoy.cluster.ray_session import ray_session
+from convoy.engine import Iteration
+from convoy.errors import Diverged
+from convoy.plan import Plan
+from convoy.rllib.relay import RunnerError
+from convoy.rllib.stock import saved
+from convoy.rllib.stock.checks import StockPlan, checked
+from convoy.seeds import Stream, derive
+from convoy_envs.refusal import Refusal
+
+CHECKPOINT = "rllib"  # the folder that `Algorithm.save_to_path` fills
+_BOOKKEEPING = ("num_", "weights_seq_no", "module_train_batch_size", "diff_num_grad", "last_target_update")
+
+
+class StockEngine:
+    @staticmethod
+    def fit(plan: Plan) -> StockPlan:
+        fitted = checked(plan)
+        from convoy.rllib.stock.settings import check_settings
+
+        check_settings(fitted)
+        return fitted
+
+    def __init__(self, plan: StockPlan) -> None:
+        import ray
+
+        from convoy.rllib.stock.runner import StockRunner
+        from convoy.rllib.stock.settings import algorithm_config, quieten_rllib
+
+        self.plan, self.mid_update = plan, False
+        quieten_rllib()
+        torch.set_num_threads(plan.config.cluster.threads)
+        config = algorithm_config(plan).env_runners(env_runner_cls=StockRunner)
+        with ExitStack() as stack:
+            if not ray.is_initialized():  # even with no runners, RLlib puts its config in Ray's object store
+                stack.enter_context(ray_session(plan.config.cluster, 1))
+            with patch.object(config.algo_class, "_setup_logdir", _no_logdir):
+                self.algorithm = config.build_algo()
+            stack.callback(self.algorithm.stop)
+            self._resources = stack.pop_all()
+        self._start_from(env_steps=0)
+
+    def iterate(self) -> Iteration:
+        self.mid_update = True
+        result = self._train()
+        for policy in self.plan.translation().policies:
+            if not all(np.isfinite(array).all() for array in self._weights()[policy.module_id].values()):
+                raise Diverged(f"Policy {policy.layout.name} has non-finite weights. Lower the learning rate.")
+        self.mid_update = False
+        collected = self.algorithm.env_runner_group.foreach_env_runner(lambda runner: runner.collect())
+        episodes = [episode for _, ended in collected for episode in ended]
+        return Iteration(sum(steps for steps, _ in collected), episodes, _figures(result.get("learners", {})))
+
+    def save_policy(self, folder: Path) -> None:
+        modules = self.algorithm.env_runner.module
+        modules.set_state(self._weights())  # an asynchronous algorithm's runners lag
+        saved.save(folder, self.plan, modules)
+
+    def save_learner(self, folder: Path) -> None:
+        self.algorithm.save_to_path(folder.absolute() / CHECKPOINT)
+
+    def restore(self, folder: Path, env_steps: int) -> None:
+        self.algorithm.restore_from_path(str(folder.absolute() / CHECKPOINT))
+        self._start_from(env_steps)
+
+    def adopt_policy(self, folder: Path) -> None:
+        modules = folder.absolute() / CHECKPOINT / "learner_group" / "learner" / "rl_module"
+        weights = saved.weights_for(self.plan, folder, modules, self._weights())
+        self.algorithm.learner_group.set_weights(weights)
+        self._start_from(env_steps=0)
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _train(self) -> dict[str, Any]:
+        import ray
+
+        try:
+            return dict(self.algorithm.train())
+        except BaseException as error:
+            # Tune wraps whatever a step raises, and Ray whatever a runner raises.
+            cause = error.__cause__ if type(error).__name__ == "StartTraceback" and error.__cause__ else error
+            if isinstance(cause, ray.exceptions.RayTaskError) and isinstance(cause.cause, Refusal | RunnerError):
+                cause, self.mid_update = cause.cause, False
+            elif self.algorithm.env_runner.sampling:
+                self.mid_update = False
+            raise cause from cause.__cause__
+
+    def _weights(self) -> dict[str, dict[str, np.ndarray]]:
+        return dict(self.algorithm.learner_group.get_weights())
+
+    def _start_from(self, env_steps: int) -> None:
+        """Give the runners the learner's weights, since RLlib's own sync can drop them, and start new streams."""
+        weights = self._weights()
+
+        def start(runner: Any) -> None:
+            runner.module.set_state(weights)
+            runner.resumed_at = env_steps
+
+        self.algorithm.env_runner_group.foreach_env_runner(start)
+        if (replay := self.algorithm.local_replay_buffer) is not None:
+            replay.rng = np.random.default_rng(derive(self.plan.config.seed, Stream.UPDATES, env_steps))
+
+
+def _no_logdir(algorithm: Any) -> None:
+    algorithm._logdir = tempfile.gettempdir()  # nothing is written there; RLlib would make a folder in ~/ray_results
+
+
+def _figures(by_module: dict[str, dict[str, Any]]) -> dict[str, float]:
+    """Losses and the like under RLlib's names, each the mean over the policies."""
+    values = defaultdict(list)
+    for module_id, results in by_module.items():
+        for name, value in results.items() if module_id.startswith("policy_") else ():
+            if isinstance(value, float | np.floating) and math.isfinite(value) and not name.startswith(_BOOKKEEPING):
+                values[f"rllib/{name}"].append(float(value))
+    return {name: fmean(numbers) for name, numbers in sorted(values.items())}

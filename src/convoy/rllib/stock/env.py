@@ -1,0 +1,86 @@
+"""The environment as RLlib's runner steps it: in the policies' spaces, and keeping its own score."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from convoy.adapters.rllib_view import RLlibView
+from convoy.algorithms.episodes import Episode, Scorekeeper
+from convoy.rllib.stock.checks import StockPlan, forbids_something
+from convoy_envs.batch_env import Actions, BatchEnv, EnvSpec, Sight, Step
+from convoy_envs.refusal import Refusal
+from convoy_envs.trees import Tree, map_tree
+
+
+def module_of(agent: str, *_: object, **__: object) -> str:
+    """RLlib's `policy_mapping_fn`: the agent `policy_0.3` belongs to `policy_0`."""
+    return agent.partition(".")[0]
+
+
+class TranslatedEnv(BatchEnv):
+    """One copy, whose agents are in the order of their policies and have those policies' spaces."""
+
+    def __init__(self, plan: StockPlan) -> None:
+        self.plan, self.translation, self.copies = plan, plan.translation(), 1
+        policies = self.translation.policies
+        seats = [(policy, row) for policy in policies for row in range(policy.layout.size)]
+        self.spec = EnvSpec(
+            [f"{policy.module_id}.{row}" for policy, row in seats],
+            [policy.observation_space for policy, _ in seats],
+            [policy.action_space for policy, _ in seats],
+            turn_based=plan.spec.turn_based,
+        )
+        # Policies with equal spaces make one kind.
+        self._members = [[it for it in policies if it.layout.span.start in kind.slots] for kind in self.spec.kinds]
+        self._scorekeeper = Scorekeeper(1, len(seats))
+        self.steps = 0  # these two since the runner last collected them
+        self.episodes: list[Episode] = []
+
+    @cached_property
+    def _env(self) -> BatchEnv:
+        """Built at the first reset, so that a fault in it comes out of sampling like any other."""
+        return self.plan.recipe.batch(1, state=False)
+
+    def reset(self, seeds: Sequence[int]) -> Step:
+        self._scorekeeper.close(0, {})
+        return self._translated(self._env.reset(seeds))
+
+    def step(self, actions: Actions) -> Step:
+        by_module: dict[str, Tree] = {}
+        for members, action in zip(self._members, actions, strict=True):
+            start = 0
+            for policy in members:
+                rows = slice(start, start := start + policy.layout.size)
+                by_module[policy.module_id] = map_tree(lambda leaf, rows=rows: leaf[:, rows], action)
+        in_order = [by_module[policy.module_id] for policy in self.translation.policies]
+        step = self._env.step(self.translation.env_actions(in_order))
+        self.steps += 1
+        self.episodes += self._scorekeeper.record(step).values()
+        return self._translated(step)
+
+    def close(self) -> None:
+        if "_env" in vars(self):
+            self._env.close()
+
+    def _translated(self, step: Step) -> Step:
+        if not (self.plan.obeys_masks or self.plan.algo.ignore_masks) and forbids_something(step.sight):
+            raise Refusal(
+                f"{self.plan.recipe.name} gave an action mask only late, when RLlib's networks were built without. "
+                "Give masks from the first step, or use algo=ppo."
+            )
+        order = self.translation.layout.order
+        by_agent = (step.alive, step.acting, step.first, step.reward, step.terminated, step.truncated)
+        alive, acting, first, reward, terminated, truncated = (values[:, order] for values in by_agent)
+        last = step.last and self._sight(step.last)
+        return Step(
+            self._sight(step.sight), alive, acting, first, reward, terminated, truncated, step.episode_end, last
+        )
+
+    def _sight(self, sight: Sight) -> Sight:
+        return Sight([np.concatenate([it.observations(sight) for it in members], axis=1) for members in self._members])
+
+
+class TranslatedView(RLlibView):
+    def __init__(self, env_config: Mapping[str, StockPlan]) -> None:
+        super().__init__(TranslatedEnv(env_config["plan"]))

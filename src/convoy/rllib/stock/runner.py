@@ -1,0 +1,64 @@
+"""RLlib's multi-agent runner, with Convoy's seeds and watchdog, and with errors that come straight out."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
+
+from convoy.algorithms.episodes import Episode
+from convoy.cluster.signals import interruptible
+from convoy.cluster.watchdog import watchdog
+from convoy.rllib.relay import Failure
+from convoy.rllib.stock.checks import StockPlan
+from convoy.rllib.stock.env import TranslatedEnv
+from convoy.rllib.stock.settings import quieten_rllib
+from convoy.seeds import Stream, derive, seed_globals
+
+
+class StockRunner(MultiAgentEnvRunner):
+    def __init__(self, config: Any, **kwargs: Any) -> None:
+        if kwargs.get("worker_index"):
+            quieten_rllib()
+            torch.set_num_threads(1)
+        super().__init__(config, **kwargs)
+        self.plan: StockPlan = config.env_config["plan"]
+        self.resumed_at = 0  # env steps
+        self.sampling = False  # stays true if sampling is cut short
+        self._heartbeat: Callable[[], None] = lambda: None
+
+    def sample(self, **arguments: Any) -> Any:
+        self.sampling = True
+        try:
+            with interruptible(), watchdog(self.plan.config.limits.hang_seconds) as self._heartbeat:
+                episodes = super().sample(**arguments)
+        except Exception as error:
+            if self.worker_index:
+                Failure.of(error).raise_here()
+            raise
+        self.sampling = False
+        return episodes
+
+    def collect(self) -> tuple[int, list[Episode]]:
+        """The env steps taken and the episodes ended since the last call."""
+        envs: list[TranslatedEnv] = [view.unwrapped.batch_env for view in self.env.envs] if self.env else []
+        steps, episodes = sum(env.steps for env in envs), [episode for env in envs for episode in env.episodes]
+        for env in envs:
+            env.steps, env.episodes = 0, []
+        return steps, episodes
+
+    def _try_env_reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        """RLlib would seed copies by counting up from the run's seed, so that runs and runners share episodes."""
+        if seed is None:
+            return self.env.reset()
+        run_seed, number = self.plan.config.seed, max(self.worker_index - 1, 0)
+        copies = self.plan.shares.copies_of(number)
+        seeds = [derive(run_seed, Stream.TRAINING_EPISODES, copy, self.resumed_at) for copy in copies]
+        seed_globals(seeds)
+        torch.default_generator.manual_seed(derive(run_seed, Stream.ACTIONS, number, self.resumed_at))
+        return self.env.reset(seed=seeds)
+
+    def _try_env_step(self, actions: Any) -> Any:
+        """RLlib would log an error and raise an empty one in its place."""
+        self._heartbeat()
+        return self.env.step(actions)
