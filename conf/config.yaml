@@ -16,6 +16,8 @@ run_dir: null # null makes a new folder in outputs/; a folder that holds a run i
 init_from: null # another run's folder, whose policies this one starts from
 force: false # resume even though the config has changed
 use_tuned: true # apply the settings in conf/tuned/ that match this run
+runs: null # mode=report compares all runs under this folder
+group_by: null # by this key or list of keys; null takes those that differ
 
 env: # what every environment has; conf/env/ adds the rest
   copies: 32 # stepped together, over all runners
@@ -34,6 +36,15 @@ eval:
   every_env_steps: 100_000 # between the evaluations that choose the best checkpoint; null keeps the latest
   selection_episodes: 16 # of each of those
   max_steps: 10_000 # an episode that is still going is scored as it stands
+  checkpoint: best # for mode=eval and mode=export: best, latest, an iteration, or a checkpoint's folder
+  video: false # record the policy's first episode
+  video_format: gif # or mp4
+  video_fps: 15
+  video_frames: 400 # at most; a longer episode is sped up
+
+report:
+  metric: null # what runs are compared by; null is their checkpoint.metric
+  goal: null # max or min; null is their checkpoint.goal, or max for the return
 
 checkpoint:
   seconds: 120 # between checkpoints

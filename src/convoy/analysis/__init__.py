@@ -1,1 +1,1 @@
-"""From a run's folder to an answer: loading its policy, and evaluating it."""
+"""From a run's folder to an answer: its policy loaded, evaluated, exported and compared with others."""

@@ -1,25 +1,30 @@
 """Plays whole episodes on given seeds, with a checkpoint's policy or with a baseline."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from convoy.adapters.build import EnvRecipe
 from convoy.adapters.random_actions import random_controller
 from convoy.algorithms.episodes import Episode, Scorekeeper
+from convoy.analysis.video import Recorder, check_recording
 from convoy.cluster.processes import separate_processes
 from convoy.cluster.resources import cores
 from convoy.cluster.signals import interruptible
 from convoy.cluster.watchdog import watchdog
+from convoy.config.schema import EvalConfig
 from convoy.plan import Plan
 from convoy.runs.scores import result_of
 from convoy.seeds import borrowed_globals
 from convoy_envs.batch_env import BatchEnv, Controller
+from convoy_envs.refusal import Refusal
 
 Contender = Path | str  # a checkpoint's folder, or a baseline's name
+Answer = TypeVar("Answer")
 
 MOST_PROCESSES = 16
 
@@ -31,14 +36,15 @@ class Match:
     recipe: EnvRecipe
     contender: Contender
     seeds: Sequence[int]
-    greedy: bool
-    max_steps: int
+    settings: EvalConfig
     hang_seconds: float | None
-    folder: Path | None  # for the environment's own files
+    folder: Path | None  # for the environment's own files, and the video
+    filmed: bool  # its first seed
 
     def play(self) -> list[Episode]:
         """The first episode of each seed."""
         recipe = self.recipe.unwrapped() if isinstance(self.contender, str) else self.recipe
+        recorder = self.recorder()
         with (
             watchdog(self.hang_seconds) as heartbeat,
             borrowed_globals(self.seeds),
@@ -48,13 +54,22 @@ class Match:
             scorekeeper = Scorekeeper(env.copies, len(env.spec.agents))
             episodes: dict[int, Episode] = {}
             step = env.reset(self.seeds)
-            for _ in range(self.max_steps):
+            for _ in range(self.settings.max_steps):
                 heartbeat()
+                if recorder and 0 not in episodes:
+                    recorder.watch(env)
                 step = env.step(control(step))
                 episodes = scorekeeper.record(step) | episodes
                 if len(episodes) == env.copies:
                     break
+        if recorder:
+            recorder.save()
         return [episodes.get(copy) or scorekeeper.close(copy, {"cut_short": 1.0}) for copy in range(env.copies)]
+
+    def recorder(self) -> Recorder | None:
+        if not (self.filmed and self.folder):
+            return None
+        return Recorder(self.folder / video_name(self.settings), self.settings.video_fps, self.settings.video_frames)
 
     def controller(self, env: BatchEnv) -> Controller:
         if isinstance(self.contender, str):
@@ -66,43 +81,82 @@ class Match:
         from convoy.analysis.saved import open_policy
 
         torch.default_generator.manual_seed(self.seeds[0])
-        return open_policy(self.contender, trust=True).controller(env.copies, self.greedy)
+        return open_policy(self.contender, trust=True).controller(env.copies, self.settings.greedy)
 
 
 class Evaluator:
     def __init__(self, plan: Plan, pool: Executor | None) -> None:
-        self.plan, self._pool = plan, pool
+        self.plan = plan
+        self._map = pool.map if pool else map
+        self._batch = 1 if pool else plan.shares.copies
 
-    def compare(
+    def compare(self, contenders: Mapping[str, Contender], seeds: Sequence[int]) -> dict[str, dict[str, Any]]:
+        """Each contender's result on the same seeds."""
+        return {name: self.score(episodes) for name, episodes in self.play(contenders, seeds).items()}
+
+    def score(self, episodes: Sequence[Episode]) -> dict[str, Any]:
+        return result_of(episodes, self.plan.spec.agents, self.plan.grouping)
+
+    def play(
         self, contenders: Mapping[str, Contender], seeds: Sequence[int], folder: Path | None = None
-    ) -> dict[str, dict[str, Any]]:
-        """Each contender's result on the same seeds. A policy's episodes may leave files in `folder`."""
-        plan, config = self.plan, self.plan.config
-        size = 1 if self._pool else plan.shares.copies
-        settings = config.eval.greedy, config.eval.max_steps, config.limits.hang_seconds
-        matches = [
-            (
-                name,
-                Match(
-                    plan.recipe, who, seeds[start : start + size], *settings, None if isinstance(who, str) else folder
-                ),
-            )
-            for name, who in contenders.items()
-            for start in range(0, len(seeds), size)
-        ]
+    ) -> dict[str, list[Episode]]:
+        """Each contender's episodes, by seed. With a `folder` for its files, a policy is on show."""
+        matches = [(name, match) for name, who in contenders.items() for match in self._matches(who, seeds, folder)]
         episodes: dict[str, list[Episode]] = {name: [] for name in contenders}
         with interruptible():
-            played = (self._pool.map if self._pool else map)(Match.play, [match for _, match in matches])
+            played = self._map(Match.play, [match for _, match in matches])
             for (name, _), batch in zip(matches, played, strict=True):
                 episodes[name] += batch
-        return {name: result_of(played, plan.spec.agents, plan.grouping) for name, played in episodes.items()}
+        return episodes
+
+    def _matches(self, contender: Contender, seeds: Sequence[int], folder: Path | None) -> Iterator[Match]:
+        config = self.plan.config
+        on_show = folder is not None and isinstance(contender, Path)
+        for start in range(0, len(seeds), self._batch):
+            yield Match(
+                self.plan.recipe if on_show else without_window(self.plan.recipe),
+                contender,
+                seeds[start : start + self._batch],
+                config.eval,
+                config.limits.hang_seconds,
+                folder if on_show else None,
+                filmed=on_show and config.eval.video and start == 0,
+            )
 
 
 @contextmanager
 def evaluating(plan: Plan) -> Iterator[Evaluator]:
     """A simulator that allows one copy per process is evaluated in processes of its own."""
+    check_video(plan)
     if not plan.recipe.one_per_process:
         yield Evaluator(plan, None)
         return
     with separate_processes(min(cores(), MOST_PROCESSES)) as pool:
         yield Evaluator(plan, pool)
+
+
+def check_video(plan: Plan) -> None:
+    settings = plan.config.eval
+    if settings.video:
+        if not settings.episodes:
+            raise Refusal("eval.video=true records an episode of the evaluation, so set eval.episodes to 1 or more.")
+        try_out(plan.recipe, partial(check_recording, video_format=settings.video_format))
+
+
+def video_name(settings: EvalConfig) -> str:
+    return f"policy.{settings.video_format}"
+
+
+def try_out(recipe: EnvRecipe, trial: Callable[[EnvRecipe], Answer]) -> Answer:
+    """What `trial` finds out about the environment, in a process of its own if the simulator needs one."""
+    recipe = without_window(recipe)
+    with interruptible():
+        if not recipe.one_per_process:
+            return trial(recipe)
+        with separate_processes(1) as pool:
+            return pool.submit(trial, recipe).result()
+
+
+def without_window(recipe: EnvRecipe) -> EnvRecipe:
+    """`env.gui` is for the episodes that the user has asked to see."""
+    return replace(recipe, env={**recipe.env, "gui": False}) if recipe.env.get("gui") else recipe

@@ -1,33 +1,61 @@
 """The final evaluation: a checkpoint beside the baselines, on seeds that nothing else has seen."""
 
-import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from convoy.analysis.evaluation import Contender, Evaluator
+from convoy.analysis.evaluation import Contender, Evaluator, video_name
+from convoy.analysis.folders import replacing
+from convoy.config.schema import Config
 from convoy.runs import console
 from convoy.runs.checkpoints import Checkpoint
 from convoy.runs.files import FORMAT, write_json
+from convoy.runs.scores import difference
 from convoy.seeds import Stream, episode_seeds
 
 
-def evaluate_checkpoint(evaluator: Evaluator, checkpoint: Checkpoint, run_dir: Path) -> dict[str, Any]:
-    """Fill `run_dir/eval/` and show the table. Returns `checkpoint`, `eval` and `baselines`, as the summary has them."""
+def evaluate_checkpoint(
+    evaluator: Evaluator, checkpoint: Checkpoint, run_dir: Path, overrides: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Fill `run_dir/eval/` and show the table. Returns `checkpoint`, `eval` and `baselines`, as in the summary."""
     config, progress = evaluator.plan.config, checkpoint.progress
     outcome: dict[str, Any] = {"checkpoint": checkpoint.folder.name, "eval": None, "baselines": {}}
     if not config.eval.episodes:
         return outcome
     console.say(f"Evaluating the policy of iteration {progress.iteration} ({progress.env_steps:,} env steps).")
-    eval_dir = run_dir / "eval"
-    shutil.rmtree(eval_dir, ignore_errors=True)
-    eval_dir.mkdir()
+    with replacing(run_dir / "eval") as folder:
+        policy, baselines = _results(evaluator, checkpoint, folder)
+        outcome |= {"eval": policy, "baselines": baselines}
+        write_json(folder / "summary.json", {"format": FORMAT, **outcome, "overrides": list(overrides)})
+    _show(policy, baselines, config)
+    if config.eval.video:
+        console.say(f"Video: {run_dir / 'eval' / policy['video_file']}")
+    return outcome
+
+
+def _results(evaluator: Evaluator, checkpoint: Checkpoint, folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The policy's, and each baseline's by name."""
+    config, grouping = evaluator.plan.config, evaluator.plan.grouping
     seeds = episode_seeds(config.seed, Stream.FINAL_EPISODES, config.eval.episodes)
     contenders: dict[str, Contender] = {"policy": checkpoint.folder, **{name: name for name in config.env.baselines}}
-    results = evaluator.compare(contenders, seeds, eval_dir)
-    baselines = {name: results[name] for name in config.env.baselines}
-    outcome |= {"eval": results["policy"] | {"seeds": seeds}, "baselines": baselines}
-    write_json(eval_dir / "summary.json", {"format": FORMAT, **outcome})
-    console.show_results(results, config.checkpoint.metric)
+    episodes = evaluator.play(contenders, seeds, folder)
+    ours = episodes.pop("policy")
+    policy = evaluator.score(ours) | {"seeds": seeds, "greedy": config.eval.greedy}
+    if config.eval.video:
+        policy["video_file"] = video_name(config.eval)
+    baselines = {
+        name: evaluator.score(theirs) | {"policy_gap": difference(ours, theirs, config.checkpoint.metric, grouping)}
+        for name, theirs in episodes.items()
+    }
+    return policy, baselines
+
+
+def _show(policy: dict[str, Any], baselines: dict[str, Any], config: Config) -> None:
+    metric, results = config.checkpoint.metric, {"policy": policy, **baselines}
+    console.show_results(results, metric)
+    if gaps := {name: result["policy_gap"] for name, result in baselines.items() if result["policy_gap"]}:
+        best = (min if config.checkpoint.goal == "max" else max)(gaps, key=lambda name: gaps[name]["mean"])
+        gap = console.with_margin(gaps[best]["mean"], gaps[best]["ci95"])
+        console.say(f"The policy's {metric} less the best baseline's ({best}): {gap}")
     if any("cut_short" in result for result in results.values()):
         console.say(f"Note: some episodes had not ended after eval.max_steps={config.eval.max_steps} steps.")
-    return outcome

@@ -11,6 +11,7 @@ from gymnasium import Space, spaces
 from convoy.adapters.build import EnvRecipe
 from convoy.adapters.faults import faults_of
 from convoy.adapters.sight_buffer import SightBuffer
+from convoy.analysis.evaluation import without_window
 from convoy.analysis.saved import open_policy
 from convoy.config.locations import expose_user_envs
 from convoy.engine import SavedPolicy
@@ -25,7 +26,7 @@ def load(run_dir: str | os.PathLike[str], *, trust: bool = False, greedy: bool =
     """The policy of a run's best checkpoint. Without `trust`, nothing that the folder names is imported."""
     folder = RunFolder(Path(run_dir).expanduser())
     config = folder.config()
-    recipe = EnvRecipe(config["env"], config["wrappers"]["stack"])
+    recipe = without_window(EnvRecipe(config["env"], config["wrappers"]["stack"]))
     return Policy(open_policy(folder.checkpoints.best().folder, trust), recipe, greedy)
 
 

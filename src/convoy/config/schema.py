@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal, TypeAlias
 import pydantic
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from pydantic import Field, SerializeAsAny, field_validator
+from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from convoy.config.algorithms import AlgoConfig
 from convoy.config.cluster import ClusterConfig
 from convoy.config.components import locate
+from convoy.config.env_files import with_absolute_files
 from convoy.config.locations import expose_user_envs
 from convoy.config.messages import explain
 from convoy.config.search import SearchConfig
@@ -26,6 +27,11 @@ class EnvConfig(Component):
     copies: Count | None
     baselines: list[str]
     view: Literal["parallel", "aec"] | None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _anchor_files(cls, given: Any) -> Any:
+        return with_absolute_files(given) if isinstance(given, dict) else given
 
 
 class WrappersConfig(Section):
@@ -64,6 +70,16 @@ class EvalConfig(Section):
     every_env_steps: Count | None
     selection_episodes: Annotated[int, Field(ge=1, le=1_000_000)]
     max_steps: Count
+    checkpoint: str
+    video: bool
+    video_format: Literal["gif", "mp4"]
+    video_fps: Annotated[int, Field(ge=1, le=50)]  # browsers slow a faster GIF down
+    video_frames: Annotated[int, Field(ge=2)]
+
+
+class ReportConfig(Section):
+    metric: str | None
+    goal: Literal["max", "min"] | None
 
 
 class CheckpointConfig(Section):
@@ -95,6 +111,8 @@ class Config(Section):
     init_from: Path | None
     force: bool
     use_tuned: bool
+    runs: Path | None
+    group_by: list[str] | None
     env: EnvConfig
     wrappers: WrappersConfig
     grouping: GroupingConfig
@@ -104,14 +122,20 @@ class Config(Section):
     search: SearchConfig
     stop: StopConfig
     eval: EvalConfig
+    report: ReportConfig
     checkpoint: CheckpointConfig
     limits: LimitsConfig
     wandb: WandbConfig
 
-    @field_validator("run_dir", "init_from", mode="before")
+    @field_validator("run_dir", "init_from", "runs", mode="before")
     @classmethod
     def _as_path(cls, given: Any) -> Any:
         return None if given is None else Path(str(given)).expanduser()  # run_dir=7 arrives as a number
+
+    @field_validator("group_by", mode="before")
+    @classmethod
+    def _as_list(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
 
     @field_validator("algo", mode="before")
     @classmethod

@@ -1,5 +1,6 @@
 """What the user sees: the plan, the progress and the results."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 from rich import box, progress
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 
@@ -51,6 +53,7 @@ def show_plan(plan: Plan) -> None:
         (", ".join(ids) if len(ids) <= 4 else f"{ids[0]} ... {ids[-1]} ({len(ids)})", *row) for row, ids in rows.items()
     ]
     _show_table(["agents", "observe", "act", "policy", "team"], lines, "left")
+    say("")
 
     cluster = config.cluster
     sampling = f"{shares.runners} runner{'s' * (shares.runners > 1)}" if shares.runners else "the driver"
@@ -97,25 +100,64 @@ def progress_display(stop: StopConfig, start: Progress) -> Iterator[Callable[[Pr
 
 
 def show_results(results: dict[str, dict[str, Any]], first: str) -> None:
-    """A column for the policy and for each baseline. The metric `first` leads; those by part are in the files."""
+    """A row for the policy and for each baseline. The metric `first` leads; those by part are in the files."""
     reported = dict.fromkeys(name for result in results.values() for name in figures_of(result))
-    names = [name for name in reported if "/" not in name or name.startswith(("return/", "env/", first))]
-    names.sort(key=lambda name: name != first)
-    rows = [(name, *(_number(result.get(name)) for result in results.values())) for name in names]
-    _show_table([f"mean of {results['policy']['episodes']}", *results], rows, "right")
+    names = [name for name in reported if "/" not in name or name == first or name.startswith(("return/", "env/"))]
+    names.sort(key=lambda name: (name != first, name == "length"))
+    columns = [
+        [name, *(with_margin(result.get(name), result["ci95"].get(name)) for result in results.values())]
+        for name in names[:MOST_ROWS]
+    ]
+    episodes = results["policy"]["episodes"]
+    say("One episode:" if episodes == 1 else f"Means of {episodes} episodes, with 95% confidence intervals:")
+    show_columns(["", *results], columns)
+    if len(names) > MOST_ROWS:
+        say(f"summary.json has {len(names) - MOST_ROWS} more metrics.")
+
+
+def show_columns(labels: Sequence[str], columns: Sequence[Sequence[str]]) -> None:
+    """Each column starts with its heading. Those that do not fit beside the labels go on in a table below."""
+    room = _console().width - _width(labels)
+    tables: list[list[Sequence[str]]] = []
+    for column in columns:
+        if not tables or sum(map(_width, [*tables[-1], column])) > room:
+            tables.append([])
+        tables[-1].append(column)
+    for table in tables:
+        header, *rows = zip(labels, *table, strict=True)
+        _show_table(header, rows, "right")
+    say("")
+
+
+def with_margin(value: float | None, interval: Sequence[float] | None) -> str:
+    """Such as `24.61 ±0.38`."""
+    radius = (interval[1] - interval[0]) / 2 if interval else 0
+    if value is None or radius <= 1e-9 * abs(value):
+        return _number(value)
+    decimals = max(0, 1 - math.floor(math.log10(radius)))  # two digits of the margin
+    sign = "±" if _console().encoding.startswith("utf") else "+-"
+    return f"{value:,.{decimals}f} {sign}{radius:,.{decimals}f}"
+
+
+def _width(column: Sequence[str]) -> int:
+    return max(map(cell_len, column)) + 2  # with the gap between columns
 
 
 def _show_table(header: Sequence[str], rows: Sequence[Sequence[str]], justify: Any) -> None:
-    table = Table(box=box.SIMPLE_HEAD, caption=f"and {len(rows) - MOST_ROWS} more" if len(rows) > MOST_ROWS else None)
+    caption = f"and {len(rows) - MOST_ROWS} more" if len(rows) > MOST_ROWS else None
+    table = Table(box=box.SIMPLE_HEAD, caption=caption, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
     for index, name in enumerate(header):
         table.add_column(name, justify=justify if index else "left", overflow="fold")
     for row in rows[:MOST_ROWS]:
         table.add_row(*row)
+    say("")
     _console().print(table)
 
 
 def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.1f}" if abs(value) >= 100 else f"{value:.4g}"
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def _brief(space: Space[Any]) -> str:

@@ -17,7 +17,7 @@ class Tracker:
     """`say` gets the line that tells where the run is, or what failed."""
 
     def __init__(self, config: Config, run_dir: Path, run_id: str, say: Callable[[str], None]) -> None:
-        self._say = say
+        self._say, self._run_dir = say, run_dir
         self._run: Any = None
         self._wandb: Any = None
         if (mode := config.wandb.mode) == "auto":
@@ -35,6 +35,7 @@ class Tracker:
             **config.wandb.model_dump(exclude={"mode"}),
             mode="online" if online else "offline",
             id=run_id,
+            job_type=config.mode,
             resume="allow" if online else None,
             name=run_dir.name if config.run_dir else f"{run_dir.parent.name}/{run_dir.name}",
             dir=run_dir,
@@ -57,7 +58,7 @@ class Tracker:
                 self._run.log({name: value for name, value in row.items() if value is not None})
 
     def log_results(self, results: dict[str, dict[str, Any]]) -> None:
-        """The final table: a row for the policy and for each baseline."""
+        """The final table: a row for the policy and for each baseline. And the video, if there is one."""
         if self._run is None:
             return
         rows = {name: figures_of(result) for name, result in results.items()}
@@ -66,6 +67,9 @@ class Tracker:
             data = [[name, *(row.get(column) for column in columns)] for name, row in rows.items()]
             self._run.log({"results": self._wandb.Table(["controller", *columns], data)})
             self._run.summary.update({f"eval/{name}": value for name, value in rows["policy"].items()})
+            if name := results["policy"].get("video_file"):
+                video = self._run_dir / "eval" / name
+                self._run.log({"video": self._wandb.Video(str(video), format=video.suffix.lstrip("."))})
 
     def close(self, failed: bool) -> None:
         if self._wandb is not None:
