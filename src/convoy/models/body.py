@@ -1,5 +1,6 @@
 """The layers that actors and critics have in common."""
 
+import math
 from itertools import pairwise
 
 import torch
@@ -27,10 +28,11 @@ class AgentEncoder(nn.Module):
         """Leaves [..., n, *shape] to [..., n, width]."""
         shape = leaf_at(obs, self._path).shape
         leading = shape[: len(shape) - self._rank]
+        rows = math.prod(leading)  # numel() and len() would make it a constant of an exported network
         encoded = self.network(map_tree(lambda leaf: leaf.flatten(0, len(leading) - 1), obs))
-        if encoded.shape != (leading.numel(), self.width):
+        if encoded.shape != (rows, self.width):
             raise Refusal(
-                f"model.encoder must return [batch, width] = {[leading.numel(), self.width]}, but "
+                f"model.encoder must return [batch, width] = {[rows, self.width]}, but "
                 f"{type(self.network).__name__} returned {list(encoded.shape)}. End it with a layer of that width."
             )
         return encoded.view(*leading, self.width)

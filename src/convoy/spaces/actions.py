@@ -17,13 +17,13 @@ class ActionCodec:
     def __init__(self, space: Space[Any], bins: int | None = None) -> None:
         self.space = space
         boxes = [leaf for _, leaf in leaf_spaces(space) if isinstance(leaf, spaces.Box)]
-        self._low = np.array([bound for box in boxes for bound in box.low.ravel()], np.float64)  # [numbers]
-        self._high = np.array([bound for box in boxes for bound in box.high.ravel()], np.float64)
-        bounded = np.isfinite(self._low) & np.isfinite(self._high) & (np.maximum(-self._low, self._high) < 1e18)
+        self.low = np.array([bound for box in boxes for bound in box.low.ravel()], np.float64)  # [numbers]
+        self.high = np.array([bound for box in boxes for bound in box.high.ravel()], np.float64)
+        bounded = np.isfinite(self.low) & np.isfinite(self.high) & (np.maximum(-self.low, self.high) < 1e18)
         if bins and not bounded.all():
             raise Refusal(f"Q-learning cannot discretise {space}, which has no bounds. Give it some, or use algo=ppo.")
-        low, high = np.where(bounded, self._low, -1), np.where(bounded, self._high, 1)
-        self._centre, self._radius = ((high + low) / 2).clip(self._low, self._high), (high - low) / 2
+        low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+        self.centre, self.radius = ((high + low) / 2).clip(self.low, self.high), (high - low) / 2
 
         self.own_choices = choice_sizes(space)  # the ones that the environment's masks cover
         self.bins = bins if boxes else None
@@ -34,8 +34,8 @@ class ActionCodec:
         """Choices [E, n, K] and amounts [E, n, C] as values of the space, always within its bounds."""
         if self.bins:
             amounts = choices[..., len(self.own_choices) :] * (2 / (self.bins - 1)) - 1
-        if len(self._low):
-            amounts = (self._centre + self._radius * np.nan_to_num(amounts)).clip(self._low, self._high)
+        if len(self.low):
+            amounts = (self.centre + self.radius * np.nan_to_num(amounts)).clip(self.low, self.high)
         unread: dict[bool, NDArray[Any]] = {True: amounts, False: choices}  # by whether the leaf is a Box
 
         def take(leaf: Any) -> NDArray[Any]:

@@ -51,10 +51,10 @@ def flat_features(values: Tensor, space: Space[Any]) -> Tensor:
         sizes = values.new_tensor(
             np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec), dtype=torch.long
         )
-        chosen = values.reshape(len(values), len(sizes)).long() - sizes.new_tensor(np.ravel(space.start))  # [B, K]
+        chosen = values.reshape(values.shape[0], len(sizes)).long() - sizes.new_tensor(np.ravel(space.start))  # [B, K]
         columns = chosen.clamp(min=0).minimum(sizes - 1) + sizes.cumsum(0) - sizes  # absent agents may be out of range
-        return values.new_zeros((len(values), spaces.flatdim(space)), dtype=torch.float32).scatter_(1, columns, 1.0)
-    return values.reshape(len(values), math.prod(values.shape[1:])).float()
+        return values.new_zeros((values.shape[0], spaces.flatdim(space)), dtype=torch.float32).scatter_(1, columns, 1.0)
+    return values.reshape(values.shape[0], math.prod(values.shape[1:])).float()
 
 
 class CommonSpace:

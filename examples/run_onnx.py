@@ -1,0 +1,85 @@
+"""Plays one episode with a run's exported policies, on onnxruntime alone: no PyTorch, Ray or Convoy.
+
+    python examples/run_onnx.py RUN_DIR/export [SEED]
+
+`ExportedPolicy` is the part to copy. docs/export.md describes the files that it reads.
+"""
+
+import json
+import pkgutil
+import sys
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import pettingzoo
+
+from convoy_envs.pettingzoo_view import ParallelView  # the environments are a package of their own
+
+
+class ExportedPolicy:
+    """For actions that are one array. Make a new one for each episode, since it holds the agents' memories."""
+
+    def __init__(self, file: Path) -> None:
+        self.session = onnxruntime.InferenceSession(file)
+        self.about = json.loads(file.with_suffix(".json").read_bytes())
+        self.memory: dict[str, np.ndarray] = {}
+
+    def act(self, agent: str, obs: Any, mask: np.ndarray | None = None) -> Any:
+        about, own = self.about, self.about["agents"][agent]
+        inputs = {name: np.zeros([1, *port["shape"][1:]], port["dtype"]) for name, port in about["inputs"].items()}
+        for name, path in about["observation"].items():
+            part = np.asarray(reduce(getitem, path, obs))
+            inputs[name][0, *map(slice, part.shape)] = part  # the rest is padding
+        inputs["agent"][0] = own["index"]
+        if "action_mask" in inputs:
+            inputs["action_mask"][0, : None if mask is None else len(mask)] = True if mask is None else mask
+        if agent in self.memory:
+            inputs["memory"] = self.memory[agent]
+
+        outputs = dict(zip(about["outputs"], self.session.run(None, inputs), strict=True))
+        if "next_memory" in outputs:
+            self.memory[agent] = outputs["next_memory"]
+        (name,) = own["action"]
+        return outputs[name][0]
+
+
+def make_env(keys: dict[str, Any]) -> pettingzoo.ParallelEnv:
+    """One of Convoy's own environments, or a parallel one of PettingZoo's kind."""
+    if keys.get("factory"):
+        return pkgutil.resolve_name(keys["factory"])(**keys["kwargs"] or {})
+    if not keys["_target_"].startswith("convoy_envs."):
+        sys.exit(f"Build env={keys['name']} yourself, in make_env.")
+    own = {key: value for key, value in keys.items() if key not in ("_target_", "name", "copies", "baselines", "view")}
+    batch = pkgutil.resolve_name(keys["_target_"])(1, **own)
+    batch.prepare_evaluation(None)
+    return ParallelView(batch)
+
+
+def main(folder: str, seed: str = "0") -> None:
+    policies = [ExportedPolicy(file) for file in Path(folder).glob("*.onnx")]
+    if not policies:
+        sys.exit(f"There is no policy in {folder}. Export a run with mode=export first.")
+    if policies[0].about["wrappers"] or any(policy.about["preparation"] == "flatten" for policy in policies):
+        sys.exit("These policies need their observations wrapped or flattened, which this example leaves out.")
+    policy_of = {agent: policy for policy in policies for agent in policy.about["agents"]}
+    env = make_env(policies[0].about["env"])
+    observations, infos = env.reset(seed=int(seed))
+    total = 0.0
+    while env.agents:
+        actions = {}
+        for agent in env.agents:
+            obs = observations[agent]
+            mask = (obs if isinstance(obs, dict) and "action_mask" in obs else infos[agent]).get("action_mask")
+            actions[agent] = policy_of[str(agent)].act(str(agent), obs, mask)
+        observations, rewards, _, _, infos = env.step(actions)
+        total += sum(rewards.values())
+    env.close()
+    print(f"return {total:.6g}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:] or sys.exit(__doc__))
