@@ -22,6 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="convoy", add_help=False, allow_abbrev=False)
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("-h", "--help", action="store_true")
+    parser.add_argument("-m", "--multirun", action="store_true")
     parser.add_argument("--cfg", "-c", nargs="?", const="job")  # Hydra's users write `--cfg job`
     options = parser.parse_intermixed_args(arguments)
     if options.help:
@@ -30,21 +31,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.cfg:
         swallowed = [options.cfg] if "=" in options.cfg else []
         return exit_status(lambda: _print_config([*swallowed, *options.overrides]))
-    return exit_status(lambda: run(options.overrides))
+    return exit_status(lambda: _sweep(options.overrides) if options.multirun else run(options.overrides))
 
 
-def run(overrides: Sequence[str]) -> None:
+def run(overrides: Sequence[str]) -> int | None:
     """One job, in the mode that its overrides name."""
     mode = typed_mode(overrides)
     if mode in ON_SAVED_RUNS:
         getattr(importlib.import_module("convoy.analysis.modes"), ON_SAVED_RUNS[mode])(overrides)
-        return
+        return None
     config = convoy.compose(*overrides)
     if config.mode == "check":
         convoy.check(config)
         print("All checks passed.")
+    elif config.cluster.name == "slurm" and not config.cluster.address:  # inside a job it has one
+        return _sweep(overrides)
+    elif config.mode == "tune":
+        from convoy.search.search import search
+
+        return search(overrides)
     else:
         convoy.train(config)
+    return None
 
 
 def typed_mode(overrides: Sequence[str]) -> str | None:
@@ -52,10 +60,10 @@ def typed_mode(overrides: Sequence[str]) -> str | None:
     return modes[-1].strip("'\" ") if modes else None
 
 
-def exit_status(job: Callable[[], None]) -> int:
+def exit_status(job: Callable[[], int | None]) -> int:
     """Run `job`. What has a known cause gets a message, and only a fault in code a traceback."""
     try:
-        job()
+        return job() or 0
     except Refusal as refusal:
         return _complain(f"Refused: {refusal}", REFUSED)
     except Diverged as diverged:
@@ -67,7 +75,12 @@ def exit_status(job: Callable[[], None]) -> int:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             return _complain(f"The disk is full: {error}. Older checkpoints are whole; free space, and resume.", FAILED)
         return _complain(traceback.format_exc().rstrip(), FAILED)
-    return 0
+
+
+def _sweep(overrides: Sequence[str]) -> int:
+    from convoy.sweeps.sweep import sweep
+
+    return sweep(overrides)
 
 
 def _print_config(overrides: Sequence[str]) -> None:

@@ -1,5 +1,6 @@
 """How a batch is shared among runners, and what this machine can give them."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,7 +44,8 @@ def free_memory() -> int:
 def share_out(config: Config, one_per_process: bool) -> Shares:
     batch, wanted, runners = config.algo.batch_size, config.env.copies, config.cluster.runners
     if one_per_process:
-        shares = _one_copy_each(batch, wanted, runners, cores() - config.cluster.learners)
+        cpus = int(os.environ.get("CONVOY_CLUSTER_CPUS") or cores())  # a SLURM job tells those of all its nodes
+        shares = _one_copy_each(batch, wanted, runners, cpus - config.cluster.learners)
     elif wanted is None or wanted > MOST_COPIES:
         raise Refusal(f"env.copies must be a number from 1 to {MOST_COPIES} for this environment, such as 32.")
     else:

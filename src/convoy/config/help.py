@@ -10,6 +10,8 @@ Convoy trains multi-agent policies.
 Usage: convoy [KEY=VALUE ...]        in a checkout also: python src/main.py [KEY=VALUE ...]
        convoy env=sumo algo=ppo seed=1 stop.seconds=300
 
+  -m          sweep over values with commas, as in seed=0,1,2; hydra.sweep.dir=DIR names its folder,
+              hydra/launcher=parallel runs its jobs side by side, and cluster=slurm submits them
   --cfg       print the config that the overrides give, with every key, and run nothing
   -h, --help  print this
 

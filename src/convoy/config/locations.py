@@ -1,5 +1,6 @@
 """Where configs and the user's environments are found, in a checkout and in an installed Convoy."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -12,6 +13,17 @@ GROUPS = ("env", "wrappers", "grouping", "algo", "model", "cluster", "search", "
 def project_root() -> Path:
     """The checkout, or the folder in which an installed Convoy runs."""
     return Path.cwd() if _INSTALLED else _PACKAGE.parents[1]
+
+
+def source_root() -> Path:
+    """The folder that holds the `convoy` package."""
+    return _PACKAGE.parent
+
+
+def python_path() -> str:
+    """PYTHONPATH for another process that is to run this very code, also if another checkout is the installed one."""
+    own = [] if _INSTALLED else [str(source_root())]
+    return os.pathsep.join(filter(None, [*own, os.environ.get("PYTHONPATH")]))
 
 
 def conf_dirs() -> list[Path]:

@@ -1,5 +1,6 @@
 """Which code made a run."""
 
+import json
 import platform
 import shutil
 import subprocess
@@ -9,13 +10,19 @@ from typing import Any
 from convoy.config.locations import project_root
 
 _PACKAGES = ("convoy-marl", "ray", "torch", "numpy", "gymnasium", "pettingzoo", "sumo-rl", "libsumo", "hydra-core")
+FROZEN = "git.json"  # in the copy of the code that a SLURM job runs from
 
 
 def provenance() -> dict[str, Any]:
     versions = {name: found.version for name in _PACKAGES for found in list(metadata.distributions(name=name))[:1]}
+    return {"versions": {"python": platform.python_version(), **versions}, **git_state()}
+
+
+def git_state() -> dict[str, Any]:
+    if (frozen := project_root() / FROZEN).is_file():
+        return dict(json.loads(frozen.read_bytes()))
     commit = _git("rev-parse", "HEAD")
     return {
-        "versions": {"python": platform.python_version(), **versions},
         "git_commit": commit,
         "git_dirty": commit and bool(_git("--no-optional-locks", "status", "--porcelain")),
     }

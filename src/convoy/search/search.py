@@ -1,0 +1,151 @@
+"""A search from start to end: check, run the trials that are left, and print the best as a command."""
+
+import logging
+import os
+import shlex
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from unittest.mock import patch
+
+from omegaconf import OmegaConf
+
+from convoy.cluster.quiet import quieten_libraries
+from convoy.cluster.ray_session import ray_session
+from convoy.cluster.resources import cores
+from convoy.cluster.signals import handling_signals, interruptible
+from convoy.config import overrides
+from convoy.config.compose import compose
+from convoy.config.schema import Config, validate
+from convoy.runs.console import say
+from convoy.runs.folder import RunFolder
+from convoy.search.ledger import Ledger, Trial
+from convoy.search.space import Space
+from convoy.sweeps.jobs import text_override
+from convoy.training.run import check
+from convoy_envs.refusal import Refusal
+
+_TUNE_SETTINGS = {
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",  # the user's relative paths must hold
+    "RAY_AIR_NEW_OUTPUT": "0",  # the older output can be silenced
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # each trial has a run folder
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_FUNCTION_THREAD_TIMEOUT_S": "60",  # for a stopped trial to save and let go of its runners
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "90",
+}
+_ONLY_FOR_THE_SEARCH = ("mode", "run_dir", "force", "search", "cluster.address")
+
+
+def search(typed: Sequence[str]) -> int:
+    """The exit status: 1 if no trial has finished."""
+    quieten_libraries()
+    config = validate(compose(*typed))
+    if not (config.stop.env_steps or config.stop.iterations or config.stop.seconds):
+        raise Refusal("A search needs a budget for each trial. Set stop.env_steps, stop.iterations or stop.seconds.")
+    # A core does more as a trial of its own than as a runner, so trials have runners only if they are asked for.
+    in_driver = ["cluster.runners=0"] if config.cluster.runners is None else []
+    space = Space(config.search, [*typed, *in_driver])
+    space.check()
+    with handling_signals(), interruptible():
+        check(compose(*space.typed))
+        folder = RunFolder.for_run(config)
+        with folder.locked():
+            ledger = Ledger(folder.path, config)
+            say(f"Searching {', '.join(space.dimensions)} in {folder.path}")
+            try:
+                _run_trials(config, space, ledger)
+            except KeyboardInterrupt:
+                say(f"To resume, repeat the command with {shlex.quote(text_override('run_dir', folder.path))}")
+                raise
+    return _conclude(config, typed, ledger)
+
+
+def _run_trials(config: Config, space: Space, ledger: Ledger) -> None:
+    ended = sum(trial.status != "running" for trial in ledger.trials)
+    if (left := config.search.trials - ended) <= 0:
+        return
+    import optuna
+    from ray import tune
+
+    from convoy.search.searcher import GiveUp, Recorder, Searcher, scheduler
+    from convoy.search.trial import run_trial
+
+    optuna.logging.set_verbosity(logging.ERROR)
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # a trial's error is announced with its name
+    folder = ledger.path.parent
+
+    def config_of(trial: Trial) -> str:
+        own = [
+            text_override("run_dir", folder / trial.name),
+            text_override("wandb.group", config.wandb.group or folder.name),
+        ]
+        return OmegaConf.to_yaml(compose(*space.typed, *trial.overrides, "mode=train", *own))
+
+    def announce(trial: Trial) -> None:
+        outcome = trial.error or f"{config.search.metric} {trial.score or 0:.4g}"
+        status = "lost" if trial.status == "running" else trial.status
+        say(f"{trial.name}  {status:<13}  {' '.join(trial.overrides)}  {outcome}")
+
+    searcher = Searcher(config.search, space, ledger, config.seed, config_of)
+    bundles = _bundles(config)
+    at_once = config.search.parallel or max(cores() // len(bundles), 1)
+    # On a cluster that we join, one trial at least must fit.
+    cpus = len(bundles) * (1 if config.cluster.address else min(at_once, left))
+    with (
+        patch.dict(os.environ, _TUNE_SETTINGS),
+        patch("ray.tune.tune._setup_signal_catching", threading.Event),  # Tune would take SIGINT and SLURM's SIGUSR1
+        ray_session(config.cluster, runners=cpus - config.cluster.learners),
+        tempfile.TemporaryDirectory(prefix="convoy-tune-") as scratch,
+    ):
+        tune.Tuner(
+            tune.with_resources(run_trial, tune.PlacementGroupFactory(bundles)),
+            tune_config=tune.TuneConfig(
+                search_alg=searcher,
+                scheduler=scheduler(config.search, ledger),
+                num_samples=left,
+                max_concurrent_trials=min(_trials_that_fit(bundles), config.search.parallel or left),
+                reuse_actors=True,  # importing RLlib takes longer than many a trial that is stopped early
+            ),
+            run_config=tune.RunConfig(
+                storage_path=scratch, verbose=0, stop=GiveUp(ledger), callbacks=[Recorder(searcher, announce)]
+            ),
+        ).fit()
+
+
+def _bundles(config: Config) -> list[dict[str, float]]:
+    """What a trial reserves: its driver, its runners and its learners."""
+    cluster = config.cluster
+    learner = {"CPU": 1, "GPU": cluster.gpus_per_learner}
+    driver = {"CPU": 1.0} if cluster.learners else learner
+    return [driver, *[{"CPU": 1.0}] * (cluster.runners or 0), *[learner] * cluster.learners]
+
+
+def _trials_that_fit(bundles: list[dict[str, float]]) -> int:
+    import ray
+
+    total = ray.cluster_resources()
+    needs = {kind: need for kind in ("CPU", "GPU") if (need := sum(bundle.get(kind, 0) for bundle in bundles))}
+    for kind, need in needs.items():
+        if need > total.get(kind, 0):  # Tune would wait for ever
+            raise Refusal(
+                f"A trial needs {need:g} {kind}s, and Ray has {total.get(kind, 0):g}. Ask for less in cluster."
+            )
+    return min(int(total[kind] / need) for kind, need in needs.items())
+
+
+def _conclude(config: Config, typed: Sequence[str], ledger: Ledger) -> int:
+    if not (ranking := ledger.ranking(config.search.goal)):
+        print(f"No trial has finished. Their errors are in {ledger.path}", file=sys.stderr)
+        return 1
+    best = ranking[0]
+    say(f"The best of {len(ledger.trials)} trials is {best.name}, with {config.search.metric} {best.score:.4g}:")
+    kept = [
+        str(override.input_line)
+        for override in overrides.parse(typed)
+        if not any(f"{override.key_or_group}.".startswith(f"{key}.") for key in _ONLY_FOR_THE_SEARCH)
+    ]
+    program = ["python", "src/main.py"] if Path("src/convoy").is_dir() else ["convoy"]
+    print(shlex.join([*program, *kept, *best.overrides]))
+    return 0

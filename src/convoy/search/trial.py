@@ -1,0 +1,61 @@
+"""One trial, in a Ray worker: an ordinary run that reports its score to Tune."""
+
+import math
+import signal
+from collections import deque
+from contextlib import redirect_stdout
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from omegaconf import OmegaConf
+from ray import tune
+
+import convoy
+from convoy.config.schema import Config, validate
+from convoy.errors import Interrupted, Refusal
+from convoy.runs.progress import Progress
+
+STEP = 0.01  # of the budget between reports, each of which waits for Tune's answer
+
+
+def run_trial(given: dict[str, Any]) -> None:
+    config = OmegaConf.create(given["config"])
+    checked = validate(config)
+    reporter = Reporter(checked)
+    try:
+        with Path(f"{checked.run_dir}.log").open("a", buffering=1, encoding="utf-8") as log, redirect_stdout(log):
+            convoy.train(config, listeners=[reporter])
+    except Interrupted:
+        raise SystemExit from None  # as Tune expects of a trial that it has stopped
+    reporter.finish()
+
+
+class Reporter:
+    def __init__(self, config: Config) -> None:
+        self.stop, self.metric = config.stop, config.search.metric
+        self.latest: deque[float] = deque(maxlen=config.search.window)
+        self.reported_at = -STEP
+        self.keys: set[str] = set()
+
+    def __call__(self, row: dict[str, Any]) -> None:
+        self.keys.update(row)
+        if (value := row.get(self.metric)) is None or not math.isfinite(value):
+            return
+        self.latest.append(value)
+        share = Progress(row["iteration"], row["env_steps"], row["seconds"]).share_done(self.stop) or 0.0
+        if share >= self.reported_at + STEP or share == 1:
+            self.reported_at = share
+            try:
+                tune.report({"share": share, "score": fmean(self.latest)})
+            except SystemExit:  # so that the run saves and is recorded as interrupted, not as failed
+                raise Interrupted(signal.SIGTERM) from None
+
+    def finish(self) -> None:
+        if self.latest:
+            tune.report({"share": 1.0, "score": fmean(self.latest)})
+        elif self.keys:  # else it had trained to its end before a resume, and keeps the score from then
+            raise Refusal(
+                f"search.metric={self.metric} never had a value. Raise the budget until an episode ends, "
+                f"or choose from: {', '.join(sorted(self.keys))}."
+            )

@@ -1,0 +1,63 @@
+"""One Ray node of a job. It prints the cluster's address when it is up, and ends when its input closes.
+
+Usage: python -m convoy.slurm.node IP CPUS [HEAD_ADDRESS]
+"""
+
+import os
+import signal
+import sys
+import tempfile
+from unittest.mock import patch
+
+from convoy.cluster.quiet import quieten_libraries
+from convoy.cluster.ray_session import OBJECT_STORE_BYTES
+from convoy.cluster.signals import STOP_SIGNALS
+
+READY = "Ray node is up: "
+
+
+def serve(ip: str, cpus: int, head_address: str | None) -> None:
+    quieten_libraries()
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+
+    _ignore_stop_signals()
+    with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as folder:
+        # No port is fixed: the system gives out free ones, so no neighbour's job can be in the way.
+        params = RayParams(
+            node_ip_address=ip,
+            gcs_address=head_address,
+            num_cpus=cpus,  # Ray would count the whole machine's
+            num_gpus=_gpus(),
+            object_store_memory=OBJECT_STORE_BYTES,
+            temp_dir=folder,
+            include_dashboard=False,
+            dashboard_agent_listen_port=0,
+            no_monitor=True,
+        )
+        # The API server asks cloud metadata addresses where it runs, even with the dashboard and statistics off.
+        with patch.object(Node, "start_api_server", lambda *_, **__: None):
+            node = Node(params, head=head_address is None, shutdown_at_exit=False)
+        try:
+            print(READY + node.address, flush=True)
+            sys.stdin.read()
+        finally:
+            node.kill_all_processes(check_alive=False, allow_graceful=True, wait=True)
+
+
+def _ignore_stop_signals() -> None:
+    """The run needs its cluster for the last checkpoint. Ray's processes inherit this."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+
+def _gpus() -> int:
+    """Those that SLURM has given this job here. Ray would also take a neighbour's, where nothing hides them."""
+    if count := os.environ.get("SLURM_GPUS_ON_NODE"):
+        return int(count)
+    ids = os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS")  # before SLURM 21.08
+    return len(ids.split(",")) if ids else 0
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1], int(sys.argv[2]), sys.argv[3] if len(sys.argv) > 3 else None)

@@ -1,0 +1,60 @@
+"""The `hydra.*` overrides of a sweep: its folder and its launcher."""
+
+import secrets
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra.core.override_parser.types import Override
+from hydra.core.utils import setup_globals
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from convoy.config.compose import search_path
+from convoy.config.locations import project_root
+from convoy_envs.refusal import Refusal, suggest
+
+BUILT_IN = {"basic": "basic", "parallel": "parallel", "joblib": "parallel", "submitit_slurm": "submitit_slurm"}
+
+
+class SweepSettings:
+    def __init__(self, typed: Sequence[Override]) -> None:
+        self.launcher: str | None = None
+        self.launcher_overrides: list[Override] = []
+        self.folder = project_root() / "outputs/sweeps" / f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{secrets.token_hex(2)}"
+        for override in typed:
+            key = override.key_or_group
+            if override.is_sweep_override():
+                raise Refusal(f"{override.input_line}: {key} takes one value. Quote a value that has commas.")
+            if key == "hydra.sweep.dir":
+                self.folder = _as_folder(str(override.value()))
+            elif key == "hydra/launcher":
+                if (name := str(override.value())) not in BUILT_IN:
+                    raise Refusal(f"There is no hydra/launcher={name}. {suggest(name, BUILT_IN)}")
+                self.launcher = BUILT_IN[name]
+            elif key.startswith("hydra.launcher."):
+                self.launcher_overrides.append(override)
+            else:
+                raise Refusal(f"A sweep takes hydra.sweep.dir, hydra/launcher and hydra.launcher.*, but not {key}.")
+
+    def hydra_config(self, launcher: str, *more: str) -> DictConfig:
+        """Hydra's own node, with that launcher's settings."""
+        lines = [f"hydra/launcher={launcher}", *more, *(str(typed.input_line) for typed in self.launcher_overrides)]
+        try:
+            return ConfigLoaderImpl(search_path()).load_configuration(None, lines, RunMode.MULTIRUN)
+        except (HydraException, OmegaConfBaseException) as error:
+            cause = str(error).splitlines()[0].rstrip(".")
+            raise Refusal(
+                f"{cause}: it does not fit hydra/launcher={launcher}. Check the key and the launcher."
+            ) from None
+
+
+def _as_folder(text: str) -> Path:
+    setup_globals()  # for ${now:...}
+    try:
+        return Path(OmegaConf.create({"dir": text}).dir).expanduser().resolve()
+    except OmegaConfBaseException:
+        raise Refusal(f"hydra.sweep.dir={text} is shared by all jobs, so it cannot refer to their keys.") from None
