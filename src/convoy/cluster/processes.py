@@ -1,14 +1,18 @@
 """Processes of their own for simulators that allow one copy per process."""
 
+import gc
 import os
 import signal
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
+from multiprocessing import resource_tracker
+from typing import Any
 
 import loky
 import psutil
+from loky.backend import resource_tracker as loky_tracker
 
 from convoy.cluster.quiet import quieten_libraries
 from convoy.cluster.signals import STOP_SIGNALS
@@ -17,11 +21,25 @@ from convoy.cluster.signals import STOP_SIGNALS
 @contextmanager
 def separate_processes(count: int) -> Iterator[Executor]:
     """A pool that starts on first use. Unlike the standard library's, it does not run the user's script again."""
+    trackers: list[Any] = [loky_tracker._resource_tracker, resource_tracker._resource_tracker]
+    ours = [tracker for tracker in trackers if tracker._fd is None]
     pool = loky.ProcessPoolExecutor(count, initializer=_serve, initargs=(os.getpid(),), env={"OMP_NUM_THREADS": "1"})
     try:
         yield pool
     finally:
         pool.shutdown(kill_workers=True)
+        gc.collect()  # the pool's semaphores sign off with the trackers
+        for tracker in ours:
+            _dismiss(tracker)
+
+
+def _dismiss(tracker: Any) -> None:
+    """End a helper process that the pool started, which would outlive the run. Closing its pipe is the word."""
+    if tracker._fd is not None and os.name == "posix":
+        process = psutil.Process(tracker._pid)
+        os.close(tracker._fd)
+        tracker._fd = tracker._pid = None
+        psutil.wait_procs([process], timeout=2)
 
 
 def _serve(parent: int) -> None:

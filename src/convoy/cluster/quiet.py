@@ -10,6 +10,7 @@ _SETTINGS = {
     "RAY_ENABLE_AUTO_CONNECT": "0",  # or a stray call starts a cluster without our settings
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or, under `uv run`, each worker installs the project anew
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "RAY_AIR_FULL_TRACEBACKS": "1",  # or `Algorithm.train` copies exceptions, which fails for many of a user's
     "WANDB_ERROR_REPORTING": "false",
     "WANDB_SILENT": "true",
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",
@@ -24,5 +25,5 @@ def quieten_libraries() -> None:
     for category in (DeprecationWarning, FutureWarning, UserWarning):
         warnings.filterwarnings("ignore", category=category, module=_NOISY)
     # Below `ray.rllib`, whose own level Ray sets when it is imported.
-    for name in ("ray.rllib.algorithms", "ray.rllib.core", "ray.tune.trainable", "ray._common.deprecation"):
-        logging.getLogger(name).setLevel(logging.ERROR)
+    for name in ("rllib.algorithms", "rllib.core", "train.torch", "tune.trainable", "_common.deprecation"):
+        logging.getLogger(f"ray.{name}").setLevel(logging.ERROR)

@@ -2,15 +2,20 @@
 
 import functools
 import logging
+import math
 import os
 import secrets
+import socket
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
+
+import psutil
 
 from convoy.cluster.signals import interruptible, keeping_handlers
 from convoy.config.cluster import ClusterConfig
@@ -25,18 +30,17 @@ def ray_session(cluster: ClusterConfig, runners: int) -> Iterator[None]:
     """Inside it, an RLlib Algorithm with these resources can be built."""
     import ray
 
-    needs = {"CPU": runners + cluster.learners, "GPU": cluster.learners * cluster.gpus_per_learner}
     with ExitStack() as stack:
-        if not ray.is_initialized():  # else it is the caller's, to keep
-            if not cluster.address:
-                stack.enter_context(_on_loopback())
-            if cluster.address or needs["CPU"]:
-                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", dir=_short_temp_dir()))
-                stack.callback(ray.shutdown)
-                with keeping_handlers():
-                    _join(cluster.address) if cluster.address else _start(int(needs["CPU"]), folder)
-        if needs["CPU"]:
-            _wait_for(needs, cluster.wait_seconds if cluster.address else 0)
+        if ray.is_initialized():
+            pass  # it is the caller's, to keep
+        elif cluster.address:
+            stack.enter_context(_joined(cluster.address, cluster.wait_seconds))
+        else:
+            stack.enter_context(_on_loopback())
+            if runners or cluster.learners:
+                stack.enter_context(_started(runners + cluster.learners))
+        if (runners or cluster.learners) and not ray.util.get_current_placement_group():  # a group has been reserved
+            _wait_until(functools.partial(_shortage, cluster, runners), cluster.wait_seconds)
         yield
 
 
@@ -45,70 +49,146 @@ def _on_loopback() -> Iterator[None]:
     """Ray otherwise finds its own address by connecting to a public one, even if no cluster runs."""
     from ray._private import ray_constants
 
-    with (
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
-    ):
+    with patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False), _variables(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"):
         yield
 
 
-@functools.cache
-def _token() -> str:
-    return secrets.token_hex(32)  # one per process, since Ray reads it once
-
-
-def _start(cpus: int, folder: str) -> None:
-    import ray
+@contextmanager
+def _started(cpus: int) -> Iterator[None]:
+    """A cluster of this machine alone, which only this run can enter."""
     from ray._private import node, services
 
-    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=_token())
-    with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ, PYTHONPATH=os.pathsep.join(filter(None, sys.path))))
-        # The API server asks cloud metadata addresses where it runs, even with the dashboard and statistics off.
-        stack.enter_context(patch.object(node.Node, "start_api_server", lambda *_, **__: None))
-        if sys.platform == "linux":
-            # A signal to our process group must leave Ray up for the checkpoint. Linux still ends it when we end.
-            apart = functools.partial(services.ConsolePopen, start_new_session=True)
-            stack.enter_context(patch.object(services, "ConsolePopen", apart))
-        ray.init(
-            address="local",  # never a neighbour's cluster
-            num_cpus=cpus,
-            include_dashboard=False,
-            object_store_memory=OBJECT_STORE_BYTES,
-            logging_level=logging.ERROR,
-            _temp_dir=folder,
-        )
-
-
-def _join(address: str) -> None:
-    import ray
-
-    envs = project_root() / "envs"
-    shipped: dict[str, Any] = {"working_dir": str(envs)} if envs.is_dir() else {}
-    ray.init(address=address, runtime_env=shipped, logging_level=logging.ERROR)
-
-
-def _wait_for(needs: dict[str, float], seconds: float) -> None:
-    """Ray itself would wait for ever."""
-    import ray
-
-    deadline = time.monotonic() + seconds
-    while True:
-        total = ray.cluster_resources()
-        short = [
-            f"{need:g} {kind}s, and it has {total.get(kind, 0):g}"
-            for kind, need in needs.items()
-            if need > total.get(kind, 0)
-        ]
-        if not short:
-            return
-        if time.monotonic() >= deadline:
-            raise Refusal(
-                f"The run asks the Ray cluster for {'; '.join(short)}. Lower cluster.runners or cluster.learners, "
-                "or raise cluster.wait_seconds if the cluster is scaling up."
+    inherited = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    inherited |= {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
+    with (
+        _variables(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32)),
+        tempfile.TemporaryDirectory(prefix="ray", dir=_short_temp_dir(), ignore_cleanup_errors=True) as folder,
+        _shutting_down(),
+    ):
+        with ExitStack() as stack:
+            stack.enter_context(_variables(**inherited))
+            # The API server asks cloud metadata addresses where it runs, even with the dashboard and statistics off.
+            stack.enter_context(patch.object(node.Node, "start_api_server", lambda *_, **__: None))
+            if sys.platform == "linux":
+                # A signal to our process group must leave Ray up for the checkpoint. Linux still ends it when we end.
+                apart = functools.partial(services.ConsolePopen, start_new_session=True)
+                stack.enter_context(patch.object(services, "ConsolePopen", apart))
+            _init(
+                address="local",  # never a neighbour's cluster
+                num_cpus=cpus,
+                include_dashboard=False,
+                object_store_memory=OBJECT_STORE_BYTES,
+                _temp_dir=folder,
             )
-        with interruptible():
-            time.sleep(1)
+        yield
+
+
+@contextmanager
+def _joined(address: str, wait_seconds: float) -> Iterator[None]:
+    import ray
+    from ray._private import services
+
+    if address == "auto":
+        address = services.get_ray_address_from_environment(None, None) or ""
+        if not address:
+            raise Refusal("No Ray cluster was found on this machine. Name one with cluster.address=HOST:PORT.")
+    _wait_until(functools.partial(_silence, address), wait_seconds)
+    envs, here = project_root() / "envs", Path.cwd()
+
+    def share_working_directory() -> None:
+        with suppress(OSError):  # relative paths then mean the same, on nodes that have our files
+            os.chdir(here)
+
+    shipped = {"working_dir": str(envs), "worker_process_setup_hook": share_working_directory} if envs.is_dir() else {}
+    with _shutting_down():
+        try:
+            _init(address=address, runtime_env=shipped)
+        except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+            raise Refusal(
+                f"Cannot join the Ray cluster at {address}: {str(error).splitlines()[0]} "
+                "Run on one of its nodes, with its token in RAY_AUTH_TOKEN."
+            ) from None
+        yield
+
+
+def _init(**settings: Any) -> None:
+    import ray
+
+    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()  # it may hold an earlier cluster's token
+    with keeping_handlers(), patch.object(ray._private.utils, "set_sigterm_handler", lambda _: None):
+        ray.init(logging_level=logging.ERROR, **settings)
+
+
+@contextmanager
+def _shutting_down() -> Iterator[None]:
+    """Leave the cluster at the end. If it is ours, return only when its workers and agents are gone too."""
+    import ray
+
+    try:
+        yield
+    finally:
+        descendants = []
+        for processes in getattr(ray._private.worker._global_node, "all_processes", {}).values():
+            with suppress(psutil.Error):
+                descendants += psutil.Process(processes[0].process.pid).children(recursive=True)
+        with keeping_handlers():
+            ray.shutdown()
+        for process in descendants:
+            with suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(descendants, timeout=1)
+        ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+
+
+def _wait_until(obstacle: Callable[[], str | None], seconds: float) -> None:
+    """Refuse with `obstacle()` unless it clears in time. Ray itself would wait for minutes, or for ever."""
+    deadline = time.monotonic() + seconds
+    with interruptible():
+        while message := obstacle():
+            if time.monotonic() >= deadline:
+                raise Refusal(f"{message}, or raise cluster.wait_seconds if the cluster is still coming up.")
+            time.sleep(0.25)
+
+
+def _silence(address: str) -> str | None:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 2**16) or "/" in host:
+        raise Refusal(f"cluster.address must be auto or the head's HOST:PORT, such as 10.0.0.1:6379, not {address}.")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+    except OSError as error:
+        return f"No Ray cluster answers at {address} ({error}). Check cluster.address"
+    return None
+
+
+def _shortage(cluster: ClusterConfig, runners: int) -> str | None:
+    import ray
+
+    share = cluster.gpus_per_learner
+    needs = {"CPU": runners + (0 if share else cluster.learners), "GPU": cluster.learners * share}
+    if 0 < share < 1 and cluster.learners > 1:  # a learner's share cannot be split over two GPUs
+        needs["GPU"] = max(needs["GPU"], math.ceil(cluster.learners / math.floor(1 / share)) - 1 + share)
+    total, free = ray.cluster_resources(), ray.available_resources()
+    short = [
+        f"{need:g} {kind}s, and it has {free.get(kind, 0):g} free of {total.get(kind, 0):g}"
+        for kind, need in needs.items()
+        if need > free.get(kind, 0) + 1e-6
+    ]
+    fix = "Lower cluster.runners or cluster.learners"
+    return f"The run asks the Ray cluster for {'; for '.join(short)}. {fix}" if short else None
+
+
+@contextmanager
+def _variables(**values: str) -> Iterator[None]:
+    """Set environment variables for a while. What others set in the meantime stays."""
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 def _short_temp_dir() -> str | None:

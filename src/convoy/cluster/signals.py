@@ -4,14 +4,17 @@ A signal is noted, and acted on only where the code says that it is safe: betwee
 `interruptible()`, which covers what can take long and leaves the learner untouched.
 """
 
+import os
 import signal
+import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 
 # SLURM warns of the time limit with USR1, or with USR2 under submitit. Windows has neither.
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
+TERM_SECONDS = 25  # schedulers follow SIGTERM with SIGKILL after 30
 
 
 class Interrupted(KeyboardInterrupt):
@@ -36,17 +39,30 @@ def raise_if_signalled() -> None:
         raise Interrupted(_state.received)
 
 
+def raise_if_interruptible() -> None:
+    if _state.interruptible:
+        raise_if_signalled()
+
+
 @contextmanager
 def interruptible() -> Iterator[None]:
     before, _state.interruptible = _state.interruptible, True
     try:
         raise_if_signalled()
-        yield
-    except BaseException:
-        raise_if_signalled()  # the signal is the cause, whatever a library or a dying child made of it
-        raise
+        with blaming_signals():
+            yield
     finally:
         _state.interruptible = before
+
+
+@contextmanager
+def blaming_signals() -> Iterator[None]:
+    """After a signal, that is the cause of any error, whatever a library or a dying child made of it."""
+    try:
+        yield
+    except BaseException:
+        raise_if_signalled()
+        raise
 
 
 @contextmanager
@@ -54,7 +70,7 @@ def handling_signals() -> Iterator[None]:
     """Take over the stop signals for a run, and give them back afterwards."""
     _state.received = None
     try:
-        with keeping_handlers():
+        with keeping_handlers(), _deadline_after_term() if _ours() else nullcontext():
             for number in _ours():
                 signal.signal(number, _note)
             yield
@@ -64,7 +80,7 @@ def handling_signals() -> Iterator[None]:
 
 @contextmanager
 def keeping_handlers() -> Iterator[None]:
-    """Undo what the code inside does to the stop signals' handlers. `ray.init` replaces SIGTERM's."""
+    """Undo what the code inside does to the stop signals' handlers. Ray sets SIGTERM's as it starts and ends."""
     handlers = {number: signal.getsignal(number) for number in _ours()}
     try:
         yield
@@ -73,12 +89,40 @@ def keeping_handlers() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
+@contextmanager
+def _deadline_after_term() -> Iterator[None]:
+    """Exit `TERM_SECONDS` after SIGTERM in any case: Python runs no handler while a simulator or an update is in C."""
+    numbers, wakeup = socket.socketpair()  # Python writes each signal's number to `wakeup` as it arrives
+    wakeup.setblocking(False)
+    ended = threading.Event()
+
+    def watch() -> None:
+        while (received := numbers.recv(64)) and signal.SIGTERM not in received:
+            pass
+        if not ended.wait(TERM_SECONDS):
+            with suppress(OSError):
+                os.write(2, b"Stopped by SIGTERM, with no time to finish. The last whole checkpoint stands.\n")
+            os._exit(128 + signal.SIGTERM)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    before = signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
+    watcher.start()
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(before)
+        ended.set()
+        wakeup.shutdown(socket.SHUT_WR)
+        watcher.join()
+        numbers.close()
+        wakeup.close()
+
+
 def _ours() -> list[int]:
     return STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []
 
 
 def _note(number: int, _frame: object) -> None:
-    _state.received = _state.received or number
-    if _state.interruptible:
-        _state.interruptible = False  # a second signal must not cut the clean-up short
-        raise_if_signalled()
+    if _state.received is None:  # a second signal must not cut the clean-up short
+        _state.received = number
+        raise_if_interruptible()

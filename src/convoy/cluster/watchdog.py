@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from convoy.cluster.signals import raise_if_interruptible
+
 
 @contextmanager
 def watchdog(seconds: float | None) -> Iterator[Callable[[], None]]:
@@ -14,13 +16,14 @@ def watchdog(seconds: float | None) -> Iterator[Callable[[], None]]:
     faulthandler's timer needs no interpreter lock, so it also catches a simulator that hangs in C.
     """
     if seconds is None:
-        yield lambda: None
+        yield raise_if_interruptible
         return
     slack = min(1.0, seconds / 10)  # setting the timer starts a thread, which is too slow for every step
     set_at = -slack
 
     def heartbeat() -> None:
         nonlocal set_at
+        raise_if_interruptible()  # again, since an environment's bare `except` may have swallowed the signal
         if (now := time.monotonic()) - set_at >= slack:
             set_at = now
             faulthandler.dump_traceback_later(seconds + slack, exit=True, file=sys.__stderr__)  # type: ignore[arg-type]

@@ -2,25 +2,27 @@
 
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
+from unittest.mock import patch
 
+import ray
 import torch
 from gymnasium import spaces
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core.learner import learner_group
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from convoy.algorithms.rollout import Rollout, join
 from convoy.cluster.signals import interruptible
 from convoy.engine import Iteration
 from convoy.plan import Plan
+from convoy.rllib import relay
 from convoy.rllib.learner import DenseLearner, DenseModule
-from convoy.rllib.relay import Failure
 from convoy.rllib.runner import DenseRunner, Sample
-
-PATIENCE_SECONDS = 120  # for a runner to come back when none is left
-MOST_LOST_ROUNDS = 3  # in a row in which every runner died
+from convoy.rllib.runner_group import DenseRunnerGroup
 
 
 class ConvoyConfig(AlgorithmConfig):
@@ -30,15 +32,13 @@ class ConvoyConfig(AlgorithmConfig):
         self.env_runner_cls = DenseRunner
         placeholder: spaces.Space[Any] = spaces.Discrete(1)  # RLlib wants spaces; the plan has the real ones
         self.observation_space = self.action_space = placeholder
-        self.create_local_env_runner = False
-        self.merge_env_runner_states = self.broadcast_env_runner_states = False
+        self._is_online = False  # RLlib then builds no runner group, and needs no Ray; `setup` adds ours
         self._dont_auto_sync_env_runner_states = True
+        self.validate_env_runners_after_construction = False  # runners start while the learners do
         self.log_sys_usage = False
-        self.env_runner_health_probe_timeout_s = 0.1  # training goes on while a runner restarts
 
     def following(self, plan: Plan) -> "ConvoyConfig":
         self.plan, cluster = plan, plan.config.cluster
-        self._is_online = plan.shares.runners > 0  # else RLlib builds no runner group, and needs no Ray
         self.env_runners(num_env_runners=plan.shares.runners)
         self.learners(num_learners=cluster.learners, num_gpus_per_learner=cluster.gpus_per_learner)
         return self
@@ -49,6 +49,13 @@ class ConvoyConfig(AlgorithmConfig):
     def get_default_rl_module_spec(self) -> RLModuleSpec:
         return RLModuleSpec(DenseModule, self.observation_space, self.action_space, model_config={"plan": self.plan})
 
+    def build_learner_group(self, **arguments: Any) -> Any:
+        # NCCL refuses two learners on one GPU; Gloo takes tensors from any device.
+        backend = "nccl" if self.num_gpus_per_learner > 0.5 else "gloo"
+        chosen = replace(learner_group._get_backend_config(DenseLearner), backend=backend)
+        with patch.object(learner_group, "_get_backend_config", lambda _: chosen):
+            return super().build_learner_group(**arguments)
+
 
 class ConvoyAlgorithm(Algorithm):
     """After `train()`, `latest` holds the iteration's episodes and figures."""
@@ -58,22 +65,24 @@ class ConvoyAlgorithm(Algorithm):
         return ConvoyConfig()
 
     def setup(self, config: ConvoyConfig) -> None:
+        runners = DenseRunnerGroup(self.config) if self.config.num_env_runners else None
         super().setup(config)
+        self.env_runner_group = runners
+        self._driver_runner = None if runners else DenseRunner(config=self.config).follow(self.config.plan)
         self.env_steps = 0
         self.mid_update = False
-        self._driver_runner = None if self.env_runner_group else DenseRunner(config=self.config)
 
     def training_step(self) -> None:
         started = time.perf_counter()
-        weights = self.on_learners(DenseLearner.actor_weights)[0]
+        weights = self.on_first_learner(DenseLearner.actor_weights)
         with interruptible():
-            samples = self._sample(weights=weights, env_steps=self.env_steps)
+            samples = self._sample(weights)
         rollout = join([rollout for rollout, _ in samples])
         sampled = time.perf_counter()
 
         self.mid_update = True
-        batches = [{"rollout": share} for share in self.shares_of(rollout)]
-        figures = self.learner_group.update(batches=batches, env_steps=self.env_steps)[0]
+        shares = [(share, self.env_steps) for share in self.shares_of(rollout)]
+        figures = self.on_learners(DenseLearner.update, shares)[0]
         self.mid_update = False
 
         taken = rollout.copies * self.config.plan.shares.steps
@@ -90,45 +99,42 @@ class ConvoyAlgorithm(Algorithm):
         copies = torch.arange(max(rollout.copies, learners)) % rollout.copies  # lost runners can leave too few
         return [rollout.columns(index) for index in copies.tensor_split(learners)]
 
-    def on_learners(self, function: Callable[[DenseLearner], Any]) -> list[Any]:
-        """Call `function` on each learner. Unlike RLlib, raise what it raises."""
-        results = list(self.learner_group.foreach_learner(function))
-        for result in results:
-            if not result.ok:
-                raise result.get()
-        return [result.get() for result in results]
+    def on_learners(self, function: Callable[..., Any], arguments: Sequence[tuple[Any, ...]] = ()) -> list[Any]:
+        """Call `function` on as many learners as there are tuples of `arguments`; by default on all, with none.
 
-    def _sample(self, **arguments: Any) -> list[Sample]:
+        It raises at the first failure. RLlib waits for every learner, and the others wait for the failed one.
+        """
+        group = self.learner_group
+        arguments = arguments or [()] * max(self.config.num_learners, 1)
+        if group.is_local:
+            return [function(group._learner, *own) for own in arguments]
+        calls = [relay.call(learner, function, *own) for learner, own in zip(group._workers, arguments, strict=False)]
+        results = {}
+        for rank, answer in relay.answers(calls):
+            if isinstance(answer, ray.exceptions.RayError):
+                raise RuntimeError(f"Learner {rank} was lost, and the run cannot go on without it. {answer}")
+            results[rank] = answer
+        return [results[rank] for rank in sorted(results)]
+
+    def on_first_learner(self, function: Callable[[DenseLearner], Any]) -> Any:
+        """For what is the same on all."""
+        return self.on_learners(function, [()])[0]
+
+    def _sample(self, weights: dict[str, torch.Tensor]) -> list[Sample]:
         if self._driver_runner:
-            return [self._driver_runner.sample(**arguments)]
-        group = self.env_runner_group
-        for _ in range(MOST_LOST_ROUNDS):
-            if not group.num_healthy_remote_workers():
-                group.probe_unhealthy_env_runners(timeout_seconds=PATIENCE_SECONDS)
-            results = group.foreach_env_runner(
-                lambda runner: runner.sample_or_failure(**arguments), local_env_runner=False, timeout_seconds=None
-            )
-            for result in results:
-                if isinstance(result, Failure):
-                    result.raise_here()
-            if results:
-                return list(results)
-        raise RuntimeError(f"Every runner died or hung, {MOST_LOST_ROUNDS} times in a row. Their output is above.")
+            return [self._driver_runner.sample(weights=weights, env_steps=self.env_steps)]
+        assert self.env_runner_group is not None
+        return self.env_runner_group.sample(weights, self.env_steps)
 
     def restore_env_runners(self, env_runner_group: Any) -> list[int]:
-        """A restarted runner needs no state from us, so it is only marked healthy."""
-        if env_runner_group:
-            env_runner_group.probe_unhealthy_env_runners()
-        return []
+        return []  # the group sees to that, and a restarted runner needs no state
 
     def cleanup(self) -> None:
+        if self.learner_group.is_remote:  # without grace, since some may be waiting for one that failed
+            self.learner_group._backend_executor.shutdown(graceful_termination=False)
+        super().cleanup()
         if self._driver_runner:
             self._driver_runner.stop()
-        if group := self.env_runner_group:
-            # RLlib would wait for a runner that is in the middle of a slow rollout.
-            group.foreach_env_runner(lambda runner: runner.stop(), local_env_runner=False, timeout_seconds=3)
-            group._worker_manager.clear()
-        self.learner_group.shutdown()
 
     def _setup_logdir(self) -> None:
         self._logdir = tempfile.gettempdir()  # nothing is written there; RLlib would make a folder in ~/ray_results

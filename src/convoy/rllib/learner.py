@@ -9,6 +9,8 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from convoy.algorithms.base import Trainer
 from convoy.algorithms.optimiser import Peers
+from convoy.algorithms.rollout import Rollout
+from convoy.cluster.quiet import quieten_libraries
 from convoy.plan import Plan
 from convoy.seeds import Stream, derive
 
@@ -25,6 +27,10 @@ class DenseModule(TorchRLModule):
 
 
 class DenseLearner(TorchLearner):
+    def __init__(self, **arguments: Any) -> None:
+        quieten_libraries()  # it may be in a process of its own
+        super().__init__(**arguments)
+
     @property
     def trainer(self) -> Trainer:
         return self.module[DEFAULT_MODULE_ID].trainer
@@ -39,17 +45,30 @@ class DenseLearner(TorchLearner):
     def _make_modules_ddp_if_necessary(self) -> None:
         """Not DDP: the trainer sums gradients and statistics itself, so a loss can call any network in any way."""
 
-    def update(self, *, training_data: Any, env_steps: int, **_: Any) -> dict[str, Any]:
+    def update(self, rollout: Rollout, env_steps: int) -> dict[str, float]:
         trainer = self.trainer
-        batch = training_data.batches[0] if training_data.batch is None else training_data.batch
         seed = derive(self.config.plan.config.seed, Stream.UPDATES, trainer.peers.rank, env_steps)
         torch.default_generator.manual_seed(seed)
         if trainer.device.type == "cuda":
             torch.cuda.manual_seed(seed)
-        return trainer.update(batch["rollout"], env_steps)
+        return trainer.update(rollout, env_steps)
 
     def compute_loss_for_module(self, **_: Any) -> torch.Tensor:
         raise TypeError("RLlib requires this method, but `update` hands the whole step to the trainer.")
 
     def actor_weights(self) -> dict[str, torch.Tensor]:
         return {name: tensor.cpu() for name, tensor in self.trainer.actors.state_dict().items()}
+
+    def snapshot(self) -> dict[str, torch.Tensor]:
+        return self.trainer.snapshot()
+
+    def restore(self, snapshot: dict[str, torch.Tensor]) -> None:
+        self.trainer.restore(snapshot)
+
+    def replay_contents(self) -> Rollout | None:
+        replay = getattr(self.trainer, "replay", None)
+        return None if replay is None else replay.contents()
+
+    def remember(self, sequences: Rollout) -> None:
+        if (replay := getattr(self.trainer, "replay", None)) is not None:
+            replay.add(sequences)

@@ -1,27 +1,59 @@
-"""Brings an exception out of a runner. Left to RLlib, it would restart the runner and raise nothing."""
+"""Brings an exception out of a runner or a learner. RLlib would restart the one and wait for ever on the other."""
 
 import traceback
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from convoy_envs.refusal import Refusal
+import ray
+
+from convoy.errors import Diverged, Refusal
 
 
-class RunnerError(RuntimeError):
-    """An exception in a remote runner. The message is its traceback."""
+class RemoteError(RuntimeError):
+    """An exception in another process. The message is its traceback."""
 
 
 @dataclass(frozen=True)
 class Failure:
     """As text, since the user's exception need not survive a pickle."""
 
+    kind: type[Exception]
     message: str
-    is_refusal: bool
 
     @classmethod
     def of(cls, error: Exception) -> "Failure":
-        refused = isinstance(error, Refusal)
-        return cls(str(error) if refused else "".join(traceback.format_exception(error)), refused)
+        for kind in (Refusal, Diverged):
+            if isinstance(error, kind):
+                return cls(kind, str(error))
+        where = f"A Ray worker on {ray.util.get_node_ip_address()}"
+        return cls(RemoteError, f"{where} failed:\n{''.join(traceback.format_exception(error)).rstrip()}")
 
     def raise_here(self) -> NoReturn:
-        raise Refusal(self.message) if self.is_refusal else RunnerError(f"A runner failed:\n{self.message}")
+        raise self.kind(self.message) from None
+
+
+def call(actor: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Start `function(actor, *arguments)` in one of RLlib's actors. `answers` takes the reference."""
+    return actor.apply.remote(_guarded, function, *arguments)
+
+
+def answers(calls: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+    """Each call's place and result, as they come. The result is a `RayError` if the actor is lost."""
+    places = {reference: place for place, reference in enumerate(calls)}
+    while places:
+        (ready,), _ = ray.wait(list(places))
+        try:
+            result = ray.get(ready)
+        except ray.exceptions.RayError as error:
+            result = error
+        if isinstance(result, Failure):
+            result.raise_here()
+        yield places.pop(ready), result
+
+
+def _guarded(actor: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(actor, *arguments)
+    except Exception as error:
+        return Failure.of(error)

@@ -15,7 +15,6 @@ from convoy.cluster.quiet import quieten_libraries
 from convoy.cluster.watchdog import watchdog
 from convoy.models.actors import Actors
 from convoy.plan import Plan
-from convoy.rllib.relay import Failure
 from convoy.seeds import Stream, derive, seed_globals
 from convoy_envs.batch_env import BatchEnv
 
@@ -23,42 +22,39 @@ Sample = tuple[Rollout, list[Episode]]
 
 
 class DenseRunner(EnvRunner):
-    def __init__(self, *, config: Any, **kwargs: Any) -> None:
-        super().__init__(config=config, **kwargs)
-        self.plan: Plan = config.plan
-        self.number = max(kwargs.get("worker_index", 0) - 1, 0)
-        self.actors = Actors(self.plan.layout(), self.plan.config.model, self.plan.trainer_class().head)
+    def __init__(self, *, config: Any, worker_index: int = 0) -> None:
+        super().__init__(config=config, worker_index=worker_index)
+        self.number = max(worker_index - 1, 0)  # RLlib's index is 0 in the driver, and from 1 in actors
+        self.plan: Plan | None = None
         self._batch_env: BatchEnv | None = None
         self._sampler: Sampler | None = None
-        if kwargs.get("worker_index"):
+        if worker_index:
             quieten_libraries()
             torch.set_num_threads(1)
 
+    def follow(self, plan: Plan) -> "DenseRunner":
+        self.plan, self._trainer_class = plan, plan.trainer_class()
+        self.actors = Actors(plan.layout(), plan.config.model, self._trainer_class.head)
+        return self
+
     def sample(self, *, weights: dict[str, Tensor], env_steps: int) -> Sample:
         """One iteration's share. The weights come with the call, since RLlib's own sync can drop them."""
+        assert self.plan is not None
         plan, config = self.plan, self.plan.config
         self.actors.load_state_dict(weights)
         with watchdog(config.limits.hang_seconds) as heartbeat:
-            sampler = self._sampler or self._begin(env_steps, heartbeat)
+            sampler = self._sampler or self._begin(plan, env_steps, heartbeat)
             torch.default_generator.manual_seed(derive(config.seed, Stream.ACTIONS, self.number, env_steps))
-            return sampler.sample(
-                plan.shares.steps, plan.trainer_class().exploration(config.algo, env_steps), heartbeat
-            )
+            return sampler.sample(plan.shares.steps, self._trainer_class.exploration(config.algo, env_steps), heartbeat)
 
-    def sample_or_failure(self, **arguments: Any) -> Sample | Failure:
-        try:
-            return self.sample(**arguments)
-        except Exception as error:
-            return Failure.of(error)
-
-    def _begin(self, env_steps: int, heartbeat: Callable[[], None]) -> Sampler:
+    def _begin(self, plan: Plan, env_steps: int, heartbeat: Callable[[], None]) -> Sampler:
         # `env_steps` is in the seeds so that a resumed run, or a replaced runner, does not replay its episodes.
-        copies = self.plan.shares.copies_of(self.number)
-        seeds = [derive(self.plan.config.seed, Stream.TRAINING_EPISODES, copy, env_steps) for copy in copies]
+        copies = plan.shares.copies_of(self.number)
+        seeds = [derive(plan.config.seed, Stream.TRAINING_EPISODES, copy, env_steps) for copy in copies]
         seed_globals(seeds)
-        self._batch_env = self.plan.recipe.batch(len(seeds), state=self.plan.uses_state)
+        self._batch_env = plan.recipe.batch(len(seeds), state=plan.uses_state)
         heartbeat()
-        self._sampler = Sampler(self._batch_env, self.actors, seeds, self.plan.uses_state)
+        self._sampler = Sampler(self._batch_env, self.actors, seeds, plan.uses_state)
         heartbeat()
         return self._sampler
 

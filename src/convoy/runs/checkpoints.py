@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from convoy.config.schema import CheckpointConfig
-from convoy.runs.files import FORMAT, read_json, sync, write_json
+from convoy.runs.files import FORMAT, read_json, sync, sync_folder, write_json
 from convoy.runs.progress import Progress
 from convoy_envs.refusal import Refusal
 
@@ -73,7 +73,9 @@ class Checkpoints:
                 sync(file)
                 checksums[file.relative_to(partial).as_posix()] = _checksum(file)
             write_json(partial / MANIFEST, {"format": FORMAT, "progress": asdict(progress), "checksums": checksums})
+            sync_folder(partial)
             partial.rename(folder)
+            sync_folder(self.root)  # before an older one is deleted
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 

@@ -12,13 +12,11 @@ import yaml
 
 from convoy.config.locations import project_root
 from convoy.config.schema import Config
+from convoy.runs.changes import changes
 from convoy.runs.checkpoints import Checkpoint, Checkpoints
 from convoy.runs.files import FORMAT, read_json, write_json, write_text
 from convoy_envs.refusal import Refusal
 
-# What is learned does not depend on these, so a run may be resumed with other values.
-FREE_SECTIONS = ("stop.", "cluster.", "wandb.", "eval.", "checkpoint.", "limits.", "search.", "report.")
-FREE_KEYS = ("mode", "run_dir", "force", "use_tuned", "runs", "group_by", "env.baselines", "env.gui")
 OUR_FILES = ("config.yaml", "summary.json", "metrics.jsonl", "checkpoints", "eval", "curve.png")
 
 
@@ -50,6 +48,8 @@ class RunFolder:
             lock.acquire(timeout=0)
         except filelock.Timeout:
             raise Refusal(f"Another process is running in {self.path}. Wait for it, or use another run_dir.") from None
+        except OSError as error:
+            raise Refusal(f"Cannot write in the run's folder: {error}. Choose another with run_dir=DIR.") from None
         try:
             yield
         finally:
@@ -62,15 +62,7 @@ class RunFolder:
             if foreign and self.summary() is None:
                 raise Refusal(f"{self.path} is no run's folder, but holds {', '.join(foreign)}. Use another run_dir.")
             return None
-        before, now = _flattened(self.config()), _flattened(config.model_dump(mode="json"))
-        changed = [
-            f"{key} was {before.get(key)} and is now {now.get(key)}"
-            for key in before | now
-            # A key that only a later Convoy has is no change, but a new argument of the user's is.
-            if before.get(key) != now.get(key) and (key in before or ".kwargs." in key or key.startswith("grouping."))
-            if key not in FREE_KEYS and not key.startswith(FREE_SECTIONS)
-        ]
-        if changed and not config.force:
+        if not config.force and (changed := changes(self.config(), config)):
             raise Refusal(
                 f"{self.path} holds a run with another config: {'; '.join(changed)}. "
                 "Use a new run_dir, or force=true to go on with the change."
@@ -85,6 +77,8 @@ class RunFolder:
             return dict(yaml.safe_load((self.path / "config.yaml").read_bytes()))
         except FileNotFoundError:
             raise Refusal(f"{self.path} has no config.yaml, so it is no run's folder. Check the path.") from None
+        except (yaml.YAMLError, TypeError, ValueError):
+            raise Refusal(f"{self.path / 'config.yaml'} is damaged. To resume without it, add force=true.") from None
 
     def write_config(self, config: Config) -> None:
         data = config.model_dump(mode="json") | {"run_dir": str(self.path)}
@@ -101,10 +95,3 @@ class RunFolder:
     def write_summary(self, summary: dict[str, Any]) -> dict[str, Any]:
         write_json(self.path / "summary.json", summary := {"format": FORMAT, **summary})
         return summary
-
-
-def _flattened(node: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in node.items():
-        flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
-    return flat

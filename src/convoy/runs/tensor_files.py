@@ -2,6 +2,8 @@
 
 import errno
 import itertools
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -44,7 +46,9 @@ def _write(path: Path, tensors: Mapping[str, Tensor]) -> None:
     try:
         safetensors.torch.save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, path)
     except safetensors.SafetensorError as error:
-        raise OSError(errno.ENOSPC if "space" in str(error) else errno.EIO, str(error), str(path)) from None
+        number = int(found[1]) if (found := re.search(r"os error (\d+)", str(error))) else errno.EIO
+        raise OSError(number, os.strerror(number) if found else str(error), str(path)) from None
+    path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors makes it private
 
 
 def _numbered(tree: Tree) -> Tree:

@@ -1,5 +1,6 @@
 """The training loop: iterate, log, choose the best checkpoint, save."""
 
+import math
 import tempfile
 import time
 from collections import deque
@@ -58,7 +59,10 @@ class Loop:
         except BaseException:
             # Whatever stopped us, what was learned up to the last whole iteration is worth keeping.
             if not self.engine.mid_update and self._logged == self.progress.iteration > 0:
-                self._save()
+                try:
+                    self._save()
+                except Exception as error:  # it must not hide the first cause
+                    console.say(f"No last checkpoint could be saved: {error}")
             raise
         self._save()
 
@@ -108,8 +112,10 @@ class Loop:
         if metric not in figures:
             if progress.best_score is None and metric not in (config.env.model_dump().get("metrics") or ()):
                 raise Refusal(f"checkpoint.metric={metric} is not among the results. {suggest(metric, figures)}")
-        elif progress.best_score is None or sign * figures[metric] >= sign * progress.best_score:
-            progress.best_iteration, progress.best_score = progress.iteration, figures[metric]
+        elif math.isfinite(score := figures[metric]) and (
+            progress.best_score is None or sign * score >= sign * progress.best_score
+        ):
+            progress.best_iteration, progress.best_score = progress.iteration, score
         return figures
 
     def _save(self) -> None:

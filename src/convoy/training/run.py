@@ -12,7 +12,7 @@ from convoy.analysis.evaluation import Evaluator, evaluating
 from convoy.analysis.final import evaluate_checkpoint
 from convoy.cluster.quiet import quieten_libraries
 from convoy.cluster.ray_session import ray_session
-from convoy.cluster.signals import handling_signals, interruptible
+from convoy.cluster.signals import blaming_signals, handling_signals, interruptible
 from convoy.config.algorithms import DenseConfig
 from convoy.config.components import locate
 from convoy.config.schema import validate
@@ -56,31 +56,55 @@ class Run:
         self.origin: Checkpoint | None = None
         if self.config.init_from and not self.resumed:
             self.origin = RunFolder(self.config.init_from).checkpoints.best()
+            if isinstance(self.config.algo, DenseConfig):
+                from convoy.runs.policy_files import weights_for
+
+                weights_for(plan, self.origin.folder)  # refuses before a cluster starts
         self.progress = replace(self.resumed.progress) if self.resumed else Progress()
-        earlier = folder.summary() if self.resumed else None
-        self.facts = {"id": earlier["id"] if earlier else uuid.uuid4().hex[:16], **provenance()}
+        self.earlier = (folder.summary() if self.resumed else None) or {}
+        self.facts = {"id": self.earlier.get("id") or uuid.uuid4().hex[:16], **provenance()}
 
     def carry_out(self, listeners: Sequence[Listener]) -> dict[str, Any]:
+        if self._is_done():
+            console.say(f"The run in {self.folder.path} has finished. To train on, raise a limit in stop.")
+            return self.earlier | {"run_dir": str(self.folder.path)}
         self._write_summary("running")
         self._announce()
         tracker = Tracker(self.config, self.folder.path, self.facts["id"], console.say)
         finished = False
         try:
-            with evaluating(self.plan) as evaluator:
+            with blaming_signals(), evaluating(self.plan) as evaluator:
                 self._train(evaluator, [tracker.log, *listeners])
                 summary = self._evaluate(evaluator, tracker)
             finished = True
         except BaseException as error:
             with suppress(OSError):  # a full disk must not hide the first error
-                self._write_summary(_status_after(error), error=f"{type(error).__name__}: {error}")
-                self._draw_curve({})
-            if self.folder.checkpoints.folders():
-                console.say(f"To resume from the last checkpoint, repeat the command with run_dir={self.folder.path}")
+                self._record(error)
             raise
         finally:
             tracker.close(failed=not finished)
         console.say(f"The run's files are in {self.folder.path}")
         return summary
+
+    def _is_done(self) -> bool:
+        """Whether there is nothing to train, and the summary already has the evaluation that is asked for."""
+        if self.config.force or not self._stands_still("finished") or not self.progress.reached(self.config.stop):
+            return False
+        saved, asked = self.folder.config(), self.config.model_dump(mode="json")
+        return all(saved.get(section) == asked[section] for section in ("env", "eval"))
+
+    def _stands_still(self, status: str) -> bool:
+        """Whether the run was left with `status`, at the iteration where it is now."""
+        return (self.earlier.get("status"), self.earlier.get("iterations")) == (status, self.progress.iteration)
+
+    def _record(self, error: BaseException) -> None:
+        if isinstance(error, Refusal) and self._stands_still("finished"):
+            self.folder.write_summary(self.earlier)  # a refused extension takes nothing from a finished run
+            return
+        self._write_summary(_status_after(error), error=f"{type(error).__name__}: {error}")
+        self._draw_curve({})
+        if self.folder.checkpoints.folders():
+            console.say(f"To resume from the last checkpoint, repeat the command with run_dir={self.folder.path}")
 
     def _announce(self) -> None:
         console.say(f"Run folder: {self.folder.path}")
@@ -98,6 +122,8 @@ class Run:
         with ExitStack() as stack:
             log = stack.enter_context(closing(MetricsLog(folder.path, self.progress)))
             if self.resumed and self.progress.reached(self.config.stop):
+                if not self.config.force:
+                    folder.write_config(self.config)
                 return
             stack.enter_context(ray_session(self.config.cluster, plan.shares.runners))
             with interruptible():
