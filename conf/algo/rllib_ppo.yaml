@@ -4,7 +4,6 @@ _schema_: convoy.config.stock.StockConfig
 
 config_class: ray.rllib.algorithms.ppo.PPOConfig
 actions: [discrete, multi_discrete, box, unbounded_box, mixed] # the kinds it can take
-recurrent: true # it can train an LSTM
 masked_module: convoy.rllib.stock.masked.MaskedPPOModule # the RLModule of a policy that has action masks
 ignore_masks: false # true lets policies take illegal actions
 

@@ -4,7 +4,6 @@ _schema_: convoy.config.stock.StockConfig
 
 config_class: ray.rllib.algorithms.sac.SACConfig
 actions: [discrete, box] # the kinds it can take
-recurrent: false
 masked_module: null # it cannot obey action masks
 ignore_masks: false # true lets policies take illegal actions
 

@@ -7,14 +7,19 @@ from typing import Any
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from convoy.adapters.build import EnvRecipe
+from convoy.config.compose import compose
+from convoy.config.schema import resolved
 from convoy_envs.batch_env import AgentId, BatchEnv
 from convoy_envs.pettingzoo_view import ParallelView
+from convoy_envs.refusal import Refusal
 
 ByAgent = dict[AgentId, Any]
 
 
 class RLlibView(MultiAgentEnv):
-    """One copy of an environment: `config.environment(RLlibView, env_config={"recipe": recipe})`.
+    """One copy of an environment: `config.environment(RLlibView, env_config={"overrides": ["env=drone"]})`.
+
+    In place of `overrides`, a command line for Convoy, `env_config` may hold a `recipe`.
 
     Only agents that are to act are observed. An info holds `action_mask` if the agent has one, and
     `episode_metrics` at the episode's last step.
@@ -26,7 +31,7 @@ class RLlibView(MultiAgentEnv):
 
     def __init__(self, source: EnvRecipe | BatchEnv | Mapping[str, Any]) -> None:
         super().__init__()
-        made = source["recipe"] if isinstance(source, Mapping) else source
+        made = _recipe_in(source) if isinstance(source, Mapping) else source
         self._view = ParallelView(made.batch(1, state=False) if isinstance(made, EnvRecipe) else made)
         self.batch_env = self._view.batch_env
         self.metadata, self.render_mode = {"render_modes": ["rgb_array"]}, "rgb_array"
@@ -90,3 +95,12 @@ class RLlibView(MultiAgentEnv):
 
     def _shown(self, agents: list[AgentId]) -> tuple[ByAgent, ByAgent]:
         return {agent: self._latest[agent][0] for agent in agents}, {agent: self._latest[agent][1] for agent in agents}
+
+
+def _recipe_in(env_config: Mapping[str, Any]) -> EnvRecipe:
+    if "recipe" in env_config:
+        return env_config["recipe"]
+    if not isinstance(env_config.get("overrides"), list | tuple):
+        raise Refusal('RLlibView needs a list of overrides, as in env_config={"overrides": ["env=drone"]}.')
+    config = resolved(compose(*env_config["overrides"]))
+    return EnvRecipe(config["env"], config["wrappers"]["stack"])

@@ -49,8 +49,6 @@ def checked(general: Plan) -> StockPlan:
         )
     policies = Translation(plan.layout(), plan.config.model, obeys_masks).policies
     notes = [*plan.notes, *(note for policy in policies for note in _fit_observations(plan, policy))]
-    if plan.config.model.memory:
-        notes.append("RLlib's recurrent network is an LSTM, so model.memory is the size of that.")
     if plan.config.model.normalise_observations:
         notes.append("RLlib's own algorithms do not normalise observations.")
     return StockPlan(**vars(general) | {"notes": notes}, obeys_masks=obeys_masks)
@@ -64,8 +62,11 @@ def _check_model(plan: StockPlan) -> None:
     model, name = plan.config.model, plan.algo.name
     if model.encoder.target != OUR_ENCODER:
         raise Refusal(f"algo={name} builds RLlib's networks, not {model.encoder.target}. Use model=auto, or algo=ppo.")
-    if model.memory and not plan.algo.recurrent:
-        raise Refusal(f"algo={name} cannot train a recurrent network. Use model=mlp, or algo=rllib_ppo.")
+    if model.memory or plan.algo.settings.get("model_config", {}).get("use_lstm"):
+        raise Refusal(
+            f"algo={name} takes no recurrent network: RLlib has no GRU, and its LSTM fails when an agent sits out "
+            "the end of a rollout. Use wrappers=frame_stack with model=auto, or algo=ppo model=gru."
+        )
 
 
 def _check_copies(plan: StockPlan) -> None:
@@ -107,7 +108,8 @@ def _fit_observations(plan: StockPlan, policy: PolicySpaces) -> list[str]:
     if images == "always" and not policy.sees_image:
         raise Refusal(
             f"RLlib's CNN takes one 2-D or 3-D Box and no action masks, but policy {layout.name} observes "
-            f"{layout.observation_space}{' and has masks' if policy.masked_options else ''}. Use model=mlp, or algo=ppo."
+            f"{layout.observation_space}{' and has masks' if policy.masked_options else ''}. "
+            "Use model=mlp, or algo=ppo."
         )
     if not policy.sees_image and any(is_image(leaf, images) for _, leaf in leaf_spaces(layout.observation_space)):
         notes.append("images are flattened, since RLlib's CNN takes one image with nothing beside it.")

@@ -19,7 +19,6 @@ from convoy.cluster.ray_session import ray_session
 from convoy.engine import Iteration
 from convoy.errors import Diverged
 from convoy.plan import Plan
-from convoy.rllib.relay import RunnerError
 from convoy.rllib.stock import saved
 from convoy.rllib.stock.checks import StockPlan, checked
 from convoy.seeds import Stream, derive
@@ -60,9 +59,8 @@ class StockEngine:
     def iterate(self) -> Iteration:
         self.mid_update = True
         result = self._train()
-        for policy in self.plan.translation().policies:
-            if not all(np.isfinite(array).all() for array in self._weights()[policy.module_id].values()):
-                raise Diverged(f"Policy {policy.layout.name} has non-finite weights. Lower the learning rate.")
+        if not all(np.isfinite(array).all() for module in self._weights().values() for array in module.values()):
+            raise Diverged("An update has left non-finite weights. Lower the learning rate in algo.settings.")
         self.mid_update = False
         collected = self.algorithm.env_runner_group.foreach_env_runner(lambda runner: runner.collect())
         episodes = [episode for _, ended in collected for episode in ended]
@@ -74,6 +72,7 @@ class StockEngine:
         saved.save(folder, self.plan, modules)
 
     def save_learner(self, folder: Path) -> None:
+        self.algorithm.metrics.stats.pop("replay_buffer", None)  # RLlib cannot save figures by integer agent ids
         self.algorithm.save_to_path(folder.absolute() / CHECKPOINT)
 
     def restore(self, folder: Path, env_steps: int) -> None:
@@ -90,20 +89,20 @@ class StockEngine:
         self._resources.close()
 
     def _train(self) -> dict[str, Any]:
-        import ray
+        from ray.exceptions import RayTaskError
+
+        from convoy.rllib.relay import RemoteError
 
         try:
             return dict(self.algorithm.train())
         except BaseException as error:
-            # Tune wraps whatever a step raises, and Ray whatever a runner raises.
-            cause = error.__cause__ if type(error).__name__ == "StartTraceback" and error.__cause__ else error
-            if isinstance(cause, ray.exceptions.RayTaskError) and isinstance(cause.cause, Refusal | RunnerError):
-                cause, self.mid_update = cause.cause, False
-            elif self.algorithm.env_runner.sampling:
+            if isinstance(error, RayTaskError) and isinstance(error.cause, Refusal | RemoteError):  # a runner's
                 self.mid_update = False
-            raise cause from cause.__cause__
+                raise error.cause from None
+            self.mid_update = not self.algorithm.env_runner.sampling
+            raise
 
-    def _weights(self) -> dict[str, dict[str, np.ndarray]]:
+    def _weights(self) -> saved.Weights:
         return dict(self.algorithm.learner_group.get_weights())
 
     def _start_from(self, env_steps: int) -> None:

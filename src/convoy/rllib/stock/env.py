@@ -13,22 +13,17 @@ from convoy_envs.refusal import Refusal
 from convoy_envs.trees import Tree, map_tree
 
 
-def module_of(agent: str, *_: object, **__: object) -> str:
-    """RLlib's `policy_mapping_fn`: the agent `policy_0.3` belongs to `policy_0`."""
-    return agent.partition(".")[0]
-
-
 class TranslatedEnv(BatchEnv):
     """One copy, whose agents are in the order of their policies and have those policies' spaces."""
 
     def __init__(self, plan: StockPlan) -> None:
         self.plan, self.translation, self.copies = plan, plan.translation(), 1
         policies = self.translation.policies
-        seats = [(policy, row) for policy in policies for row in range(policy.layout.size)]
+        seats = self.translation.by_agent
         self.spec = EnvSpec(
-            [f"{policy.module_id}.{row}" for policy, row in seats],
-            [policy.observation_space for policy, _ in seats],
-            [policy.action_space for policy, _ in seats],
+            range(len(seats)),  # RLlib loops over sets of ids, and sets of strings differ in order between processes
+            [policy.observation_space for policy in seats],
+            [policy.action_space for policy in seats],
             turn_based=plan.spec.turn_based,
         )
         # Policies with equal spaces make one kind.

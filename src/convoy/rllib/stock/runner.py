@@ -37,7 +37,15 @@ class StockRunner(MultiAgentEnvRunner):
                 Failure.of(error).raise_here()
             raise
         self.sampling = False
+        for episode in episodes:
+            # A cut leaves a reward pending for an agent that has yet to act, and RLlib's replay then raises KeyError.
+            for agent in episode._hanging_rewards_end.keys() - episode._hanging_actions_end.keys():
+                del episode._hanging_rewards_end[agent]
         return episodes
+
+    def apply(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """RLlib would end the process on an exception, and the driver would learn only that it had died."""
+        return func(self, *args, **kwargs)
 
     def collect(self) -> tuple[int, list[Episode]]:
         """The env steps taken and the episodes ended since the last call."""

@@ -15,7 +15,7 @@ from ray.rllib.policy.policy import PolicySpec
 from convoy.cluster.quiet import quieten_libraries
 from convoy.config.components import locate
 from convoy.rllib.stock.checks import StockPlan
-from convoy.rllib.stock.env import TranslatedView, module_of
+from convoy.rllib.stock.env import TranslatedView
 from convoy.rllib.stock.translation import PolicySpaces
 from convoy.seeds import Stream, derive
 from convoy_envs.refusal import Refusal, suggest
@@ -79,10 +79,11 @@ def algorithm_config(plan: StockPlan) -> AlgorithmConfig:
     config.fault_tolerance(restart_failed_env_runners=False)  # or an error in the environment is never raised
     config.debugging(seed=derive(plan.config.seed, Stream.WEIGHTS), log_sys_usage=False)
 
-    policies = plan.translation().policies
+    translation = plan.translation()
+    policies, module_ids = translation.policies, [policy.module_id for policy in translation.by_agent]
     config.multi_agent(
         policies={it.module_id: PolicySpec(None, it.observation_space, it.action_space) for it in policies},
-        policy_mapping_fn=module_of,
+        policy_mapping_fn=lambda agent, *_, **__: module_ids[agent],
         policies_to_train=[policy.module_id for policy in policies if policy.layout.name in plan.grouping.trained],
     )
     modules = {policy.module_id: _module_spec(plan, policy) for policy in policies}
@@ -113,15 +114,12 @@ def _check_names_and_types(settings: Mapping[str, Any], config: AlgorithmConfig)
     for name in settings.get("model_config", ()):
         if name not in known:
             raise Refusal(f"Unknown key algo.settings.model_config.{name}. {suggest(name, known)}")
-        if name.startswith("lstm_use_prev"):
-            raise Refusal(f"algo.settings.model_config.{name} needs connectors that Convoy does not add. Remove it.")
 
 
 def _model_config(plan: StockPlan) -> dict[str, Any]:
     model = plan.config.model
     layers = {"fcnet_hiddens": list(model.hidden), "fcnet_activation": model.activation}
-    memory = {"use_lstm": True, "lstm_cell_size": model.memory, "max_seq_len": 16} if model.memory else {}
-    return layers | memory | plan.algo.settings.get("model_config", {})
+    return layers | plan.algo.settings.get("model_config", {})
 
 
 def _module_spec(plan: StockPlan, policy: PolicySpaces) -> RLModuleSpec:

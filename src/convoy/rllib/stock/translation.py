@@ -18,11 +18,16 @@ from convoy_envs.batch_env import Actions, Sight
 from convoy_envs.trees import Tree, leaf_at, leaf_spaces
 
 
+def module_id(index: int) -> str:
+    """Not the policy's name, which can be any text: RLlib makes a folder of it."""
+    return f"policy_{index}"
+
+
 class PolicySpaces:
     """A policy sees one image, or one vector: its features, then who it is, then which options are legal."""
 
-    def __init__(self, layout: PolicyLayout, module_id: str, model: ModelConfig, obeys_masks: bool) -> None:
-        self.layout, self.module_id = layout, module_id
+    def __init__(self, layout: PolicyLayout, index: int, model: ModelConfig, obeys_masks: bool) -> None:
+        self.layout, self.module_id = layout, module_id(index)
         # An agent with fewer options than the policy has needs a mask, even if the environment gives none.
         self.pads_choices = not layout.action_mask(Sight([]), 1).all()
         self.masked_options = sum(layout.choices) if obeys_masks or self.pads_choices else 0
@@ -65,10 +70,10 @@ class Translation:
 
     def __init__(self, layout: Layout, model: ModelConfig, obeys_masks: bool) -> None:
         self.layout = layout
-        # RLlib makes a folder of a module's id, and a policy's name can be any text.
         self.policies = [
-            PolicySpaces(policy, f"policy_{index}", model, obeys_masks) for index, policy in enumerate(layout.policies)
+            PolicySpaces(policy, index, model, obeys_masks) for index, policy in enumerate(layout.policies)
         ]
+        self.by_agent = [policy for policy in self.policies for _ in policy.layout.slots]
 
     def env_actions(self, actions: Sequence[Tree]) -> Actions:
         """Each policy's [E, n, ...] in its `action_space`, as what `BatchEnv.step` takes."""
