@@ -10,6 +10,8 @@ from gymnasium import Space, spaces
 
 from convoy.adapters.build import EnvRecipe
 from convoy.adapters.faults import faults_of
+from convoy.adapters.masks import KEY as MASK_KEY
+from convoy.adapters.masks import find_mask
 from convoy.adapters.sight_buffer import SightBuffer
 from convoy.analysis.evaluation import without_window
 from convoy.analysis.saved import open_policy
@@ -66,7 +68,7 @@ class Policy:
         with faults_of(self._recipe.name):
             for agent, slot in slots.items():
                 obs = _with_saved_keys(observations[agent], spec.observation_spaces[slot])
-                self._buffer.put(0, slot, obs, (infos or {}).get(agent))
+                self._buffer.put(0, slot, obs, self._unpadded((infos or {}).get(agent), slot))
                 acting[0, slot] = True
         step = Step.opening(self._buffer.sight(), acting)
         step.first = acting & ~self._met
@@ -90,6 +92,13 @@ class Policy:
                 self._slots[agent] = slot = free.pop(0) if free else self._slots.pop(away.pop(0))
                 self._met[slot] = False
         return {agent: self._slot(agent) for agent in observations}
+
+    def _unpadded(self, info: Any, slot: int) -> Any:
+        """`make_env` gives masks over the padded actions, and the environment itself over the real ones."""
+        real = self.saved.spec.real_actions
+        if not (real and real[slot]) or (mask := find_mask(None, info)) is None:
+            return info
+        return {MASK_KEY: mask[: real[slot]]}
 
     def _slot(self, agent: AgentId) -> int:
         if str(agent) not in self._slots:

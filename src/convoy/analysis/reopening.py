@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,7 @@ def _folder(typed: dict[str, Any], mode: str) -> RunFolder:
 
 def _saved_config(folder: RunFolder) -> DictConfig:
     """With today's defaults for the keys that the run did not have yet."""
-    saved, defaults = folder.config(), resolved(compose())
+    saved, defaults = folder.config(), resolved(_defaults())
     if not all(isinstance(saved.get(group), dict) for group in ("env", "wrappers", *TRAINED)):
         raise Refusal(f"{folder.path / 'config.yaml'} is not the config of a run. Check run_dir.")
     for key, default in defaults.items():
@@ -67,6 +68,11 @@ def _saved_config(folder: RunFolder) -> DictConfig:
     if "gui" in saved["env"]:
         saved["env"]["gui"] = False  # a window opens only for those who ask now
     return OmegaConf.create(saved)
+
+
+@cache
+def _defaults() -> DictConfig:
+    return compose("use_tuned=false")
 
 
 def _apply(config: DictConfig, override: Override, mode: str) -> None:

@@ -56,7 +56,7 @@ class Recorder:
         sheet = Image.new("RGB", (width, height * len(samples)))
         for index, sample in enumerate(samples):
             sheet.paste(sample, (0, index * height))
-        palette = sheet.quantize(255, Image.Quantize.FASTOCTREE)
+        palette = sheet.quantize(255, Image.Quantize.MAXCOVERAGE)  # which keeps rare colours, such as a signal's
         frames = (image.quantize(palette=palette, dither=Image.Dither.NONE) for image in self._images())
         next(frames).save(self._file, save_all=True, append_images=frames, duration=1000 / self._fps, loop=0)
 
