@@ -60,9 +60,9 @@ def make_plan(config: Config) -> Plan:
     shares = share_out(config, recipe.one_per_process)
     if recipe.one_per_process:
         with separate_processes(1) as pool:
-            spec, notes = pool.submit(_try_out, recipe, config.limits.hang_seconds).result()
+            spec, notes = pool.submit(_try_out, recipe, config).result()
     else:
-        spec, notes = _try_out(recipe, config.limits.hang_seconds)
+        spec, notes = _try_out(recipe, config)
     if config.env.copies not in (None, shares.copies):
         notes.append(f"env.copies is lowered to {shares.copies}, which divides algo.batch_size.")
     plan = Plan(config, recipe, spec, group(config.grouping, spec.agents), shares, notes)
@@ -72,9 +72,10 @@ def make_plan(config: Config) -> Plan:
     return locate(config.algo.target, "algo._target_").fit(plan)  # an `Engine`, which has checks of its own
 
 
-def _try_out(recipe: EnvRecipe, hang_seconds: float | None) -> tuple[EnvSpec, list[str]]:
+def _try_out(recipe: EnvRecipe, config: Config) -> tuple[EnvSpec, list[str]]:
+    hang_seconds = config.limits.hang_seconds
     with watchdog(hang_seconds and 2 * hang_seconds), seeds.borrowed_globals([0]):  # a reset and a step
-        found = probe(recipe)
+        found = probe(recipe, config.checkpoint.metric)
         if baselines := [name for name in recipe.env["baselines"] if name != "random"]:
             env = recipe.unwrapped().batch(1)
             try:

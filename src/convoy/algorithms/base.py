@@ -64,10 +64,11 @@ class Trainer(nn.Module):
 
     def update(self, rollout: Rollout, env_steps: int) -> dict[str, float]:
         """One iteration's learning. `env_steps` were taken before `rollout`."""
+        self.train()
         rollout = rollout.to(self.device).without_padding(self.layout)
         self._update_normalisers(rollout)
         figures = self.learn(rollout, env_steps)
-        for module in self.modules():
+        for module in reversed(list(self.modules())):  # of namesakes, the actors' own wins
             figures |= {name: float(torch.as_tensor(x).detach()) for name, x in getattr(module, "scalars", {}).items()}
         return figures | {"lr": self.config.lr(env_steps)}
 

@@ -82,7 +82,7 @@ def join(rollouts: Sequence[Rollout]) -> Rollout:
 
 
 def cut(tree: Tree, steps: int, length: int, extra: int = 0) -> Tree:
-    """Leaves [steps + extra, E, ...] as [length + extra, B, ...]. The final sequence overlaps rather than fall short."""
+    """Leaves [steps + extra, E, ...] as [length + extra, B, ...]. A short final sequence starts earlier."""
     if length == 1 and not extra:
         return map_tree(lambda leaf: leaf.flatten(0, 1)[None], tree)
     starts = torch.arange(0, steps, length).clamp(max=steps - length)

@@ -32,6 +32,7 @@ class Sampler:
         """`length` steps of every copy, and the episodes that ended in them. Each step calls `heartbeat`."""
         player, order, copies = self.player, self.layout.order, self.env.copies
         player.exploration = exploration
+        player.actors.eval()
         frames, steps = _Tape(length + 1), _Tape(length)
         lasts: list[Frames] = []
         episodes: list[Episode] = []

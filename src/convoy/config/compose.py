@@ -6,7 +6,7 @@ import yaml
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 from hydra.types import RunMode
@@ -57,10 +57,10 @@ def search_path() -> ConfigSearchPath:
     """Hydra's search path over our folders. Building it leaves a Hydra application that calls us undisturbed."""
     if version.getbase() is None:
         version.setbase("1.3")
-    main, *others = conf_dirs()
+    *earlier, main = conf_dirs()
     path = create_config_search_path(str(main))
-    for folder in others:
-        path.append("convoy", f"file://{folder}")
+    for folder in earlier:
+        path.prepend("user", f"file://{folder}", anchor=SearchPathQuery(provider="main"))
     return path
 
 
@@ -92,12 +92,15 @@ def _sort(typed: Sequence[Override]) -> tuple[dict[str, str | None], list[Overri
 
 def _load(groups: Mapping[str, str | None]) -> tuple[DictConfig, dict[str, str | None]]:
     """Hydra's composition for these choices, and every choice that it made."""
-    lines = [f"{group}='{choice}'" for group, choice in groups.items()]
+    # An experiment's package is given here, since Hydra misses the file's own header after a byte order mark.
+    keys = {group: "+experiment@_global_" if group == "experiment" else group for group in GROUPS}
+    lines = [f"{keys[group]}='{choice}'" for group, choice in groups.items()]
     try:
         loaded = ConfigLoaderImpl(search_path()).load_configuration("config", lines, RunMode.RUN, from_shell=False)
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError, ValueError) as error:
-        raise Refusal(f"Cannot load the config files for {' '.join(lines)} (YAML in UTF-8): {error}") from None
-    chosen = {group: loaded.hydra.runtime.choices.get(group) for group in GROUPS}
+        asked = " ".join(f"{group}={choice}" for group, choice in groups.items()) or "the defaults"
+        raise Refusal(f"Cannot load the config files for {asked} (YAML in UTF-8): {error}") from None
+    chosen = {group: groups.get(group) or loaded.hydra.runtime.choices.get(group) for group in GROUPS}
     config = OmegaConf.masked_copy(loaded, [str(key) for key in loaded if key != "hydra"])
     OmegaConf.set_struct(config, False)
     for group in GROUPS[:-1]:

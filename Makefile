@@ -1,0 +1,34 @@
+# `make train` and `make test` need only Python 3.11 or later, and make. Each builds .venv on first use.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install train test test-cluster lint benchmark constraints
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[all,dev]"
+	touch $@
+
+train: install
+	$(BIN)/python src/main.py env=sumo algo=ppo
+
+test: install
+	$(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile --ignore tests/cluster
+
+# Two Ray nodes and a two-node SLURM, in a network namespace. Needs root, and the packages that .ci/run installs.
+test-cluster: install
+	tests/bin/loopback-only $(BIN)/python -m pytest -q tests/cluster
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: install
+	$(BIN)/python benchmarks/speed.py
+
+# Records the versions in .venv as the tested ones. A build's label, such as torch's +cpu, is left to the machine.
+constraints:
+	$(BIN)/python -m pip list --format freeze --exclude-editable --exclude pip | sed 's/+.*//' > constraints.txt

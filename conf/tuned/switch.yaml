@@ -1,0 +1,7 @@
+# Agents must keep exploring after two of them have found their goals.
+when: {env.name: switch, algo.name: [ppo, cc_ppo]}
+env: {copies: 64}
+model: {activation: relu}
+algo: {batch_size: 3200, lr: 3e-3, entropy: 0.1, gae_lambda: 0.8}
+stop: {env_steps: 800_000}
+eval: {every_env_steps: 32_000}
