@@ -67,6 +67,8 @@ class ConvoyAlgorithm(Algorithm):
     def setup(self, config: ConvoyConfig) -> None:
         runners = DenseRunnerGroup(self.config) if self.config.num_env_runners else None
         super().setup(config)
+        if runners:
+            runners.wait_until_up()
         self.env_runner_group = runners
         self._driver_runner = None if runners else DenseRunner(config=self.config).follow(self.config.plan)
         self.env_steps = 0

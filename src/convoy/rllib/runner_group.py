@@ -14,7 +14,7 @@ from convoy.rllib.runner import DenseRunner, Sample
 from convoy.runs.console import say
 from convoy_envs.trees import Tree, map_tree
 
-PATIENCE_SECONDS = 120  # for a runner to come back when none is left
+PATIENCE_SECONDS = 120  # for runners to start, and for one to come back when none is left
 MOST_LOST_ROUNDS = 3  # in a row in which every runner died
 CLOSING_SECONDS = 3  # for environments to close; a runner may be deep in a slow rollout
 
@@ -34,6 +34,13 @@ class DenseRunnerGroup(EnvRunnerGroup):
         placing = {} if ray.util.get_current_placement_group() else {"scheduling_strategy": "SPREAD"}
         actor = ray.remote(num_cpus=1, max_restarts=-1, **placing)(DenseRunner)
         return actor.remote(config=self._remote_config, worker_index=worker_index)
+
+    def wait_until_up(self) -> None:
+        """So that their start does not count as training. Latecomers join when they can."""
+        probes = [runner.ping.remote() for runner in self._runners]
+        ready, _ = ray.wait(probes, num_returns=len(probes), timeout=PATIENCE_SECONDS)
+        ray.get(ready)  # raises why one could not start
+        self._lost = {number: probe for number, probe in enumerate(probes) if probe not in ready}
 
     def sample(self, weights: dict[str, Tensor], env_steps: int) -> list[Sample]:
         """From every runner that is up, in their order."""
