@@ -1,7 +1,7 @@
 """Whether an environment, a grouping and a model suit one of RLlib's algorithms. It imports no RLlib."""
 
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gymnasium import spaces
 
@@ -47,11 +47,12 @@ def checked(general: Plan) -> StockPlan:
             f"{plan.recipe.name} gives action masks, which algo={plan.algo.name} would ignore. Use algo=rllib_ppo, "
             "or algo.ignore_masks=true if the environment accepts illegal actions."
         )
-    policies = Translation(plan.layout(), plan.config.model, obeys_masks).policies
+    plan = replace(plan, obeys_masks=obeys_masks)
+    policies = plan.translation().policies
     notes = [*plan.notes, *(note for policy in policies for note in _fit_observations(plan, policy))]
     if plan.config.model.normalise_observations:
         notes.append("RLlib's own algorithms do not normalise observations.")
-    return StockPlan(**vars(general) | {"notes": notes}, obeys_masks=obeys_masks)
+    return replace(plan, notes=notes)
 
 
 def forbids_something(sight: Sight) -> bool:

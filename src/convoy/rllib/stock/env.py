@@ -65,7 +65,7 @@ class TranslatedEnv(BatchEnv):
                 "Give masks from the first step, or use algo=ppo."
             )
         order = self.translation.layout.order
-        by_agent = (step.alive, step.acting, step.first, step.reward, step.terminated, step.truncated)
+        by_agent: tuple[Tree, ...] = (step.alive, step.acting, step.first, step.reward, step.terminated, step.truncated)
         alive, acting, first, reward, terminated, truncated = (values[:, order] for values in by_agent)
         last = step.last and self._sight(step.last)
         return Step(

@@ -123,7 +123,8 @@ def _model_config(plan: StockPlan) -> dict[str, Any]:
 
 
 def _module_spec(plan: StockPlan, policy: PolicySpaces) -> RLModuleSpec:
-    module_class, own = None, {}
+    module_class = None
+    own: dict[str, Any] = {}
     if policy.masked_options and plan.algo.masked_module:
         module_class = locate(plan.algo.masked_module, "algo.masked_module")
         own["masked_options"] = policy.masked_options

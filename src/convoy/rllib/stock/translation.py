@@ -57,7 +57,7 @@ class PolicySpaces:
         if self.sees_image:
             image = np.moveaxis(obs, 2, -1) if channels_first(space) else obs.reshape(*obs.shape[:4], -1)
             return image.astype(np.float32) * _scale(space)
-        parts = [_features(leaf_at(obs, path), leaf) for path, leaf in leaf_spaces(space)]
+        parts: list[NDArray[Any]] = [_features(leaf_at(obs, path), leaf) for path, leaf in leaf_spaces(space)]
         copies = len(parts[0])
         parts.append(self._ids[None].repeat(copies, axis=0))
         if self.masked_options:
