@@ -15,7 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from convoy.config import overrides
 from convoy.config.locations import GROUPS, choices, conf_dirs
-from convoy.config.overlays import Overlay, experiment_overlays, tuned_overlays
+from convoy.config.overlays import Overlay, read_experiment, tuned_overlays
 from convoy.config.schema import validate
 from convoy_envs.refusal import Refusal, suggest
 
@@ -23,16 +23,15 @@ from convoy_envs.refusal import Refusal, suggest
 def compose(*typed: str) -> DictConfig:
     """The checked config for these command-line overrides, such as `compose("env=drone", "algo.lr=1e-3")`."""
     typed_groups, typed_values = _sort(overrides.parse(typed))
-    defaults, chosen = _load(typed_groups)
-    experiment: list[Overlay] = []
-    overruled = set(typed_groups) - {"env", "algo"}
-    if name := chosen.pop("experiment", None):
-        experiment = experiment_overlays(name)
-        defaults, _ = _load(chosen)  # the experiment's choices of group, without its values
-        # Values for one environment or algorithm do not fit another.
-        _, intended = _load({"experiment": name})
-        _, usual = _load({})
-        overruled |= {group for group in ("env", "algo") if intended[group] not in (usual[group], chosen[group])}
+    name = typed_groups.pop("experiment", None)
+    intended, experiment = read_experiment(name) if name else ({}, [])
+    defaults = _load(intended | typed_groups)
+    # Values for an environment or an algorithm are dropped only if they were meant for another one.
+    overruled = {
+        group
+        for group, choice in typed_groups.items()
+        if group not in ("env", "algo") or intended.get(group, choice) != choice
+    }
 
     def layered(overlays: Sequence[Overlay]) -> DictConfig:
         config = defaults.copy()
@@ -64,9 +63,9 @@ def search_path() -> ConfigSearchPath:
     return path
 
 
-def _sort(typed: Sequence[Override]) -> tuple[dict[str, str | None], list[Override]]:
+def _sort(typed: Sequence[Override]) -> tuple[dict[str, str], list[Override]]:
     """The choices of group, and the values."""
-    groups: dict[str, str | None] = {}
+    groups: dict[str, str] = {}
     values = []
     for override in typed:
         key = override.key_or_group
@@ -90,19 +89,16 @@ def _sort(typed: Sequence[Override]) -> tuple[dict[str, str | None], list[Overri
     return groups, values
 
 
-def _load(groups: Mapping[str, str | None]) -> tuple[DictConfig, dict[str, str | None]]:
-    """Hydra's composition for these choices, and every choice that it made."""
-    # An experiment's package is given here, since Hydra misses the file's own header after a byte order mark.
-    keys = {group: "+experiment@_global_" if group == "experiment" else group for group in GROUPS}
-    lines = [f"{keys[group]}='{choice}'" for group, choice in groups.items()]
+def _load(groups: Mapping[str, str]) -> DictConfig:
+    """Hydra's composition for these choices. Each group gets its choice as `name`."""
+    lines = [f"{group}='{choice}'" for group, choice in groups.items()]
     try:
         loaded = ConfigLoaderImpl(search_path()).load_configuration("config", lines, RunMode.RUN, from_shell=False)
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError, ValueError) as error:
-        asked = " ".join(f"{group}={choice}" for group, choice in groups.items()) or "the defaults"
+        asked = " ".join(lines) or "the defaults"
         raise Refusal(f"Cannot load the config files for {asked} (YAML in UTF-8): {error}") from None
-    chosen = {group: groups.get(group) or loaded.hydra.runtime.choices.get(group) for group in GROUPS}
     config = OmegaConf.masked_copy(loaded, [str(key) for key in loaded if key != "hydra"])
     OmegaConf.set_struct(config, False)
     for group in GROUPS[:-1]:
-        config[group] = {"name": chosen[group], **OmegaConf.to_container(config[group])}  # type: ignore[dict-item]
-    return config, chosen
+        config[group] = {"name": loaded.hydra.runtime.choices[group], **OmegaConf.to_container(config[group])}  # type: ignore[dict-item]
+    return config

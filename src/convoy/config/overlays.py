@@ -12,8 +12,8 @@ from typing import Any
 import yaml
 from omegaconf import DictConfig, OmegaConf
 
-from convoy.config.locations import choices
-from convoy_envs.refusal import Refusal
+from convoy.config.locations import GROUPS, choices
+from convoy_envs.refusal import Refusal, suggest
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,25 @@ def tuned_overlays() -> list[Overlay]:
     return [overlay for file in choices("tuned").values() for overlay in _unfold(_read(file), {})]
 
 
-def experiment_overlays(name: str) -> list[Overlay]:
-    """An experiment's overlays, after those of the experiments in its defaults list."""
-    node = _read(choices("experiment")[name])
-    parents = [entry for entry in node.pop("defaults", []) if isinstance(entry, str) and entry != "_self_"]
-    return [*(overlay for parent in parents for overlay in experiment_overlays(Path(parent).stem)), *_unfold(node, {})]
+def read_experiment(name: str, heirs: tuple[str, ...] = ()) -> tuple[dict[str, str], list[Overlay]]:
+    """An experiment's choices of group and its overlays, after those of the experiments that it builds on."""
+    files = choices("experiment")
+    if name not in files or name in heirs:
+        raise Refusal(f"Experiment {heirs[-1]} cannot build on {name}. {suggest(name, files.keys() - set(heirs))}")
+    node = _read(files[name])
+    groups: dict[str, str] = {}
+    overlays: list[Overlay] = []
+    for entry in node.pop("defaults", None) or ():
+        if isinstance(entry, dict):
+            for key, choice in entry.items():
+                if (group := key.rpartition("/")[2]) not in GROUPS or str(choice) not in choices(group):
+                    raise Refusal(f"{files[name]}: `{key}: {choice}` names no choice. Write `override /algo: qmix`.")
+                groups[group] = str(choice)
+        elif entry != "_self_":
+            inherited_groups, inherited = read_experiment(Path(str(entry)).stem, (*heirs, name))
+            groups |= inherited_groups
+            overlays += inherited
+    return groups, [*overlays, *_unfold(node, {})]
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -41,7 +41,7 @@ class Moments(nn.Module):
         rows = max(1, _ROWS_AT_ONCE // max(1, self.mean.numel()))
         for chunk, counted in zip(values.split(rows), real.split(rows), strict=True):
             # Measured from the old mean, so that a large offset costs no precision.
-            offset = torch.where(counted, chunk - self.mean.expand_as(chunk), 0.0)
+            offset = torch.where(counted, chunk.double() - self.mean, 0.0)
             sums += torch.stack([counted.expand_as(chunk).sum(0), offset.sum(0), offset.square().sum(0)])
         added, total, squares = sums = over_learners(sums)
         if not sums.float().isfinite().all():
@@ -55,7 +55,7 @@ class Moments(nn.Module):
         self.scale.copy_(torch.where(self.variance > 1e-16, self.variance.sqrt(), 1.0))
 
     def forward(self, values: Tensor) -> Tensor:
-        return (values - self.centre) / self.scale
+        return (values.float() - self.centre) / self.scale
 
     def restore(self, normalised: Tensor) -> Tensor:
         return normalised * self.scale + self.centre
