@@ -6,7 +6,6 @@ from typing import Any
 
 from optuna.distributions import BaseDistribution
 from ray import tune
-from ray.exceptions import RayActorError
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler
 from ray.tune.search.optuna import OptunaSearch
 
@@ -48,6 +47,9 @@ class Searcher(OptunaSearch):
         self.live[trial_id], trial.error = trial, None
         return {"config": self.config_of(trial)}
 
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        """Optuna needs only a trial's last score, and would trip over a report of failure."""
+
     def save(self, checkpoint_path: str) -> None:
         raise NotImplementedError  # Tune's sign for a searcher that it need not pickle
 
@@ -57,23 +59,22 @@ class Recorder(tune.Callback):
         self.searcher, self.announce = searcher, announce
 
     def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **_: Any) -> None:
+        ours = self.searcher.live[trial.trial_id]
+        ours.error = result.get("failure")
         if "score" in result:
-            ours = self.searcher.live[trial.trial_id]
             ours.scores = [score for score in ours.scores if score[0] < result["share"]]  # a resume goes back a little
             ours.scores.append((result["share"], result["score"]))
             self.searcher.ledger.save()
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
         ours = self.searcher.live[trial.trial_id]
-        ours.status = "stopped early" if ours.scores and ours.scores[-1][0] < 1 else "finished"
+        cut_short = ours.scores and ours.scores[-1][0] < 1
+        ours.status = "failed" if ours.error else "stopped early" if cut_short else "finished"
         self._record(ours)
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-        ours, error = self.searcher.live[trial.trial_id], trial.get_error()
-        cause = getattr(error, "cause", None) or error
-        ours.error = f"{type(cause).__name__}: {str(cause).strip()}"
-        if not isinstance(cause, RayActorError):  # one whose process or node has died is for a resume to finish
-            ours.status = "failed"
+        ours = self.searcher.live[trial.trial_id]
+        ours.error = "Its process has died. A resume of the search takes it up again."
         self._record(ours)
 
     def _record(self, trial: Trial) -> None:

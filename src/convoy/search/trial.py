@@ -2,6 +2,7 @@
 
 import math
 import signal
+import traceback
 from collections import deque
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -23,12 +24,15 @@ def run_trial(given: dict[str, Any]) -> None:
     config = OmegaConf.create(given["config"])
     checked = validate(config)
     reporter = Reporter(checked)
-    try:
-        with Path(f"{checked.run_dir}.log").open("a", buffering=1, encoding="utf-8") as log, redirect_stdout(log):
+    with Path(f"{checked.run_dir}.log").open("a", buffering=1, encoding="utf-8") as log, redirect_stdout(log):
+        try:
             convoy.train(config, listeners=[reporter])
-    except Interrupted:
-        raise SystemExit from None  # as Tune expects of a trial that it has stopped
-    reporter.finish()
+            reporter.finish()
+        except Interrupted:
+            raise SystemExit from None  # as Tune expects of a trial that it has stopped
+        except Exception as error:  # reported, so that Tune's own errors mean a process that has died
+            traceback.print_exc(file=log)
+            tune.report({"failure": f"{type(error).__name__}: {error}"})
 
 
 class Reporter:

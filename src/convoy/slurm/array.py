@@ -48,6 +48,7 @@ class JobArray:
             text_override("hydra.sweep.dir", self.sweep_dir),
             "hydra.sweep.subdir=slurm",
             "hydra.output_subdir=null",
+            "hydra.job.chdir=false",
             "hydra/job_logging=none",
             "hydra.launcher.name=convoy",
             "hydra.launcher.stderr_to_stdout=true",

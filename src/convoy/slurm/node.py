@@ -18,6 +18,7 @@ READY = "Ray node is up: "
 
 def serve(ip: str, cpus: int, head_address: str | None) -> None:
     quieten_libraries()
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # or each job's log ends with its notice of the shutdown
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 

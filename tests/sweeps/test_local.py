@@ -1,0 +1,64 @@
+"""Sweeps on this machine, with real processes."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import yaml
+
+from convoy.cli import main
+
+CRASHING = """
+import os, pathlib, gymnasium
+
+def make(crash):
+    with pathlib.Path(__file__).with_name("started").open("a") as file:
+        print(crash, os.getpid(), file=file)
+    if crash:
+        os._exit(9)
+    return gymnasium.make("CartPole-v1")
+"""
+QUICK = ["experiment=debug", "eval.episodes=0"]
+
+
+def test_a_crash_ends_one_job_and_a_repeat_runs_only_that_one(tmp_path, monkeypatch, capsys):
+    (tmp_path / "crashing.py").write_text(CRASHING)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    sweep = tmp_path / "my sweep"
+    typed = ["-m", *QUICK, "env=custom", "env.factory=crashing.make", "+env.kwargs.crash=true,false"]
+    typed += [f"hydra.sweep.dir='{sweep}'"]
+
+    def started():
+        return sorted(line.split()[0] for line in set((tmp_path / "started").read_text().splitlines()))
+
+    assert main([*typed, "hydra/launcher=parallel", "hydra.launcher.n_jobs=2"]) == 1
+    assert "failed with 9" in capsys.readouterr().out
+    (summary,) = sweep.glob("*crash-False*/summary.json")
+    assert json.loads(summary.read_text())["status"] == "finished"
+    assert yaml.safe_load(summary.with_name("config.yaml").read_text())["wandb"]["group"] == "my sweep"
+    assert "iteration 3" in (sweep / f"{summary.parent.name}.log").read_text()
+    assert started() == ["False", "True"]
+
+    assert main(typed) == 1
+    assert "finished earlier" in capsys.readouterr().out
+    assert started() == ["False", "True", "True"]
+
+
+def test_a_signal_saves_the_running_job_and_starts_no_other(tmp_path):
+    endless = ["stop.iterations=null", "stop.env_steps=null"]
+    command = [sys.executable, "-m", "convoy", "-m", *QUICK, *endless, "seed=0,1", f"hydra.sweep.dir={tmp_path}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as sweep:
+        try:
+            while not any(file.stat().st_size for file in tmp_path.glob("*/metrics.jsonl")):
+                assert sweep.poll() is None
+                time.sleep(0.2)
+        finally:
+            sweep.terminate()
+        output = sweep.communicate(timeout=120)[0]
+    assert sweep.returncode == 128 + signal.SIGTERM
+    assert f"repeat the command with hydra.sweep.dir={tmp_path}" in output
+    (run,) = tmp_path.iterdir()
+    assert json.loads((run / "summary.json").read_text())["status"] == "interrupted"
+    assert any((run / "checkpoints").iterdir())
