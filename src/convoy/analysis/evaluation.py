@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -87,7 +86,7 @@ class Match:
 class Evaluator:
     def __init__(self, plan: Plan, pool: Executor | None) -> None:
         self.plan = plan
-        self._map = pool.map if pool else map
+        self._map: Callable[..., Iterator[Any]] = pool.map if pool else map
         self._batch = 1 if pool else plan.shares.copies
 
     def compare(self, contenders: Mapping[str, Contender], seeds: Sequence[int]) -> dict[str, dict[str, Any]]:
@@ -109,6 +108,13 @@ class Evaluator:
                 episodes[name] += batch
         return episodes
 
+    def check_video(self) -> None:
+        settings = self.plan.config.eval
+        if not settings.episodes:
+            raise Refusal("eval.video=true records an episode of the evaluation, so set eval.episodes to 1 or more.")
+        with interruptible():
+            list(self._map(check_recording, [without_window(self.plan.recipe)], [settings.video_format]))
+
     def _matches(self, contender: Contender, seeds: Sequence[int], folder: Path | None) -> Iterator[Match]:
         config = self.plan.config
         on_show = folder is not None and isinstance(contender, Path)
@@ -127,20 +133,11 @@ class Evaluator:
 @contextmanager
 def evaluating(plan: Plan) -> Iterator[Evaluator]:
     """A simulator that allows one copy per process is evaluated in processes of its own."""
-    check_video(plan)
-    if not plan.recipe.one_per_process:
-        yield Evaluator(plan, None)
-        return
-    with separate_processes(min(cores(), MOST_PROCESSES)) as pool:
-        yield Evaluator(plan, pool)
-
-
-def check_video(plan: Plan) -> None:
-    settings = plan.config.eval
-    if settings.video:
-        if not settings.episodes:
-            raise Refusal("eval.video=true records an episode of the evaluation, so set eval.episodes to 1 or more.")
-        try_out(plan.recipe, partial(check_recording, video_format=settings.video_format))
+    with separate_processes(min(cores(), MOST_PROCESSES)) if plan.recipe.one_per_process else nullcontext() as pool:
+        evaluator = Evaluator(plan, pool)
+        if plan.config.eval.video:
+            evaluator.check_video()
+        yield evaluator
 
 
 def video_name(settings: EvalConfig) -> str:

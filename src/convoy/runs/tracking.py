@@ -24,13 +24,23 @@ class Tracker:
             mode = os.environ.get("WANDB_MODE", mode)  # type: ignore[assignment]
         if mode != "disabled":
             with self._guarded():
-                self._start(config, run_dir, run_id, mode)
+                self._start(config, run_id, mode)
 
-    def _start(self, config: Config, run_dir: Path, run_id: str, mode: str) -> None:
+    def _start(self, config: Config, run_id: str, mode: str) -> None:
         import wandb
 
         self._wandb = wandb
-        online = mode in ("auto", "online") and wandb.login(prompt=False, verify=False)
+        try:
+            if mode in ("auto", "online") and wandb.login(prompt=False, verify=False):
+                self._open(config, run_id, online=True)
+                return
+        except Exception as error:
+            self._say(f"W&B cannot go online: {type(error).__name__}: {error}")
+            self._stop_service()  # which holds on to the run's id
+        self._open(config, run_id, online=False)
+
+    def _open(self, config: Config, run_id: str, online: bool) -> None:
+        wandb, run_dir = self._wandb, self._run_dir
         self._run = wandb.init(
             **config.wandb.model_dump(exclude={"mode"}),
             mode="online" if online else "offline",
@@ -76,8 +86,11 @@ class Tracker:
             with self._guarded():
                 if self._run is not None:
                     self._run.finish(exit_code=int(failed))
-                if self._wandb.run is None:  # else the caller has a run of their own
-                    self._wandb.teardown()
+                self._stop_service()
+
+    def _stop_service(self) -> None:
+        if self._wandb.run is None:  # else the caller has a run of their own
+            self._wandb.teardown()
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

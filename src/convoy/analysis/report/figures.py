@@ -89,7 +89,7 @@ def draw_curves(env: Environment, colours: Colours) -> Figure | None:
     """Over env steps and over time. None if no run has logged the metric."""
     contest = env.contest
     ranked = [contender.name for contender in contest.standings if not contender.is_baseline]
-    names = list(dict.fromkeys([*ranked, *env.groups]))[:MOST_GROUPS]
+    names = [name for name in dict.fromkeys([*ranked, *env.groups]) if name in env.groups][:MOST_GROUPS]
     curves = {name: found for name in names if (found := _curves(env.groups[name], contest.metric))}
     if not curves:
         return None
