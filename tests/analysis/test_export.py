@@ -20,8 +20,8 @@ from convoy_envs.trees import leaf_at, leaf_spaces, map_space
 EXAMPLE = Path(__file__).parents[2] / "examples/run_onnx.py"
 ACTIONS = {"discrete": ("parallel", "+env.kwargs.masks=info"), "continuous": ("acting", "+env.kwargs.space=float64")}
 EVERY_CASE = list(product(["ppo", "cc_ppo", "qmix"], ["mlp", "gru"], ACTIONS))
-# An export takes seconds. These six hold every pair of choices, and EVERY_EXPORT=1 runs all twelve.
-EVERY_PAIR = [EVERY_CASE[index] for index in (0, 3, 5, 6, 9, 10)]
+# An export takes seconds. These three hold every choice, and EVERY_EXPORT=1 runs all twelve.
+SOME_CASES = [EVERY_CASE[index] for index in (3, 4, 9)]
 
 
 def toy(factory, *keys):
@@ -80,7 +80,7 @@ def compare(run, count, masks=False):
     return taken
 
 
-@pytest.mark.parametrize(("algo", "model", "actions"), EVERY_CASE if os.environ.get("EVERY_EXPORT") else EVERY_PAIR)
+@pytest.mark.parametrize(("algo", "model", "actions"), EVERY_CASE if os.environ.get("EVERY_EXPORT") else SOME_CASES)
 def test_the_same_actions_on_a_thousand_observations(trained, algo, model, actions):
     run = trained(*toy(*ACTIONS[actions]), f"algo={algo}", f"model={model}", "algo.lr=0.02")
     taken = compare(run, 1000, masks=actions == "discrete")

@@ -86,7 +86,7 @@ def test_the_only_legal_action_is_taken(trained):
 
 def test_bad_observations_are_refused(trained):
     policy = convoy.load(trained(*POLES))
-    with pytest.raises(convoy.Refusal, match="knows no agent 'pole0'. Did you mean 'pole_0'"):
+    with pytest.raises(convoy.Refusal, match=r"knows no agent 'pole0'\. Did you mean 'pole_0'"):
         policy.act({"pole0": np.zeros(4)})
     with pytest.raises(convoy.Refusal, match=r"shape \(4,\)"):
         policy.act({"pole_0": np.zeros(3)})

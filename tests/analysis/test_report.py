@@ -175,7 +175,7 @@ def test_settings_that_come_with_a_choice_or_an_environment_do_not_split_a_group
     ]
     assert groups_of(runs) == [*["algo=ppo"] * 3, "algo=qmix algo.bins=3", "algo=qmix algo.bins=5"]
     assert groups_of(runs, ["algo"]) == [*["algo=ppo"] * 3, *["algo=qmix"] * 2]
-    with pytest.raises(convoy.Refusal, match="Did you mean 'algo.bins'"):
+    with pytest.raises(convoy.Refusal, match=r"Did you mean 'algo\.bins'"):
         groups_of(runs, ["algo.bin"])
 
 

@@ -31,7 +31,8 @@ def _console() -> Console:
 
 
 def say(line: str) -> None:
-    _console().print(line, soft_wrap=True)
+    console = _console()
+    console.print(line, soft_wrap="/" in line or not console.is_terminal)  # a path stays whole, to be copied
 
 
 def show_plan(plan: Plan) -> None:
@@ -104,6 +105,8 @@ def show_results(results: dict[str, dict[str, Any]], first: str) -> None:
     reported = dict.fromkeys(name for result in results.values() for name in figures_of(result))
     names = [name for name in reported if "/" not in name or name == first or name.startswith(("return/", "env/"))]
     names.sort(key=lambda name: (name != first, name == "length"))
+    if len(results) > 1 and len({result.get("length") for result in results.values()}) == 1:
+        names = [name for name in names if name != "length" or name == first]  # it tells nobody apart
     columns = [
         [name, *(with_margin(result.get(name), result["ci95"].get(name)) for result in results.values())]
         for name in names[:MOST_ROWS]

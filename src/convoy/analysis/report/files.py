@@ -66,8 +66,8 @@ def _sections(envs: Sequence[Environment], folder: Path) -> list[Section]:
             "scores": figures.draw_scores(env.contest, colours) if env.contest.strata else None,
             "curves": figures.draw_curves(env, colours),
         }
-        saved = {kind: figure and figures.save(figure, folder / f"{stem}-{kind}.pdf") for kind, figure in drawn.items()}
-        sections.append(Section(env.contest, saved["scores"], saved["curves"], env.groups))
+        saved = {kind: figures.save(figure, folder / f"{stem}-{kind}.pdf") for kind, figure in drawn.items() if figure}
+        sections.append(Section(env.contest, saved.get("scores"), saved.get("curves"), env.groups))
     return sections
 
 

@@ -47,7 +47,7 @@ def label(runs: Sequence[Record], group_by: Sequence[str] | None) -> Labels:
     keys = [key for key in keys if not _under(key, IGNORED)]
     env_keys = [key for key in keys if _under(key, ["env"]) and key not in (*HOW_IT_IS_STEPPED, *asked)]
 
-    environment = {}
+    environment: dict[Record, str] = {}
     for name, family in split(runs, lambda run: _environment_name(run, env_keys)).items():
         shown = [key for key in env_keys if key not in SOURCES and _differs(key, family)]
         environment |= {run: f"{name} {_words(run, shown)}".strip() for run in family}
@@ -56,7 +56,7 @@ def label(runs: Sequence[Record], group_by: Sequence[str] | None) -> Labels:
 
     choices = [key for key in CHOICES if key == "algo.name" or _differs(key, runs)]
     others = [key for key in keys if key not in (*env_keys, *choices)]
-    group = {}
+    group: dict[Record, str] = {}
     for family in split(runs, lambda run: _words(run, choices)).values():
         shown = _differing([key for key in others if not _under(key, CIRCUMSTANCES)], split(family, environment.get))
         twins = split(family, lambda run, shown=shown: (environment[run], _words(run, [*shown, "seed"])))  # type: ignore[misc]
