@@ -10,13 +10,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import psutil
 
+from convoy.cluster.reaper import reaping
 from convoy.cluster.signals import interruptible, keeping_handlers
 from convoy.config.cluster import ClusterConfig
 from convoy.config.locations import project_root
@@ -56,7 +57,7 @@ def _on_loopback() -> Iterator[None]:
 @contextmanager
 def _started(cpus: int) -> Iterator[None]:
     """A cluster of this machine alone, which only this run can enter."""
-    from ray._private import node, services
+    from ray._private import node, services, worker
 
     inherited = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     inherited |= {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
@@ -80,7 +81,9 @@ def _started(cpus: int) -> Iterator[None]:
                 object_store_memory=OBJECT_STORE_BYTES,
                 _temp_dir=folder,
             )
-        yield
+        (raylet,) = worker._global_node.all_processes["raylet"]  # on Linux it leads the group of Ray's agents
+        with reaping(raylet.process.pid, folder) if sys.platform == "linux" else nullcontext():
+            yield
 
 
 @contextmanager
