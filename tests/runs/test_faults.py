@@ -50,13 +50,14 @@ def test_term_ends_a_process_that_cannot_run_its_handler(tmp_path):
     assert newest_whole(tmp_path / "run") == 20
 
 
-def test_an_environment_that_hangs_gets_its_stack_printed_and_ends_the_run(tmp_path):
-    arguments = command(tmp_path / "run", *LONG, "limits.hang_seconds=3", "checkpoint.seconds=0", *unruly("hang", LATE))
+def test_a_slow_rollout_goes_on_but_a_step_that_hangs_gets_its_stack_printed(tmp_path):
+    environment = unruly("crawl_then_hang", 16 * 20)
+    arguments = command(tmp_path / "run", *LONG, "limits.hang_seconds=3", "checkpoint.seconds=0", *environment)
     with Child(tmp_path, arguments) as child:
         assert child.exit_status() == 1
     assert "unruly.py" in child.output
     assert "in hang" in child.output
-    assert newest_whole(tmp_path / "run") == 20
+    assert newest_whole(tmp_path / "run") == 21
 
 
 @pytest.mark.parametrize("algo", ["ppo", "cc_ppo", "qmix"])

@@ -43,6 +43,11 @@ class Unruly(Parallel):
     def hang(self):
         time.sleep(FOREVER)
 
+    def crawl_then_hang(self):
+        """The next 16 steps of four copies take 4.5 seconds together."""
+        step, last = self.step, self.at + 16
+        self.step = lambda actions: self.hang() if len(self.game.paid) == last else time.sleep(0.07) or step(actions)
+
     def fail(self):
         raise OwnError(reason="the user's own words")
 
