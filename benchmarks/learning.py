@@ -72,7 +72,9 @@ class Task(NamedTuple):
 HIDDEN = "env=cartpole env.hide_velocity=true"
 TASKS = {
     "sumo_ppo": Task("env=sumo algo=ppo", "delay / max_pressure's", delay_over("max_pressure"), "<=", 0.85),
-    "sumo_cc_ppo": Task("env=sumo algo=cc_ppo env.baselines=[fixed]", "delay / fixed's", delay_over("fixed"), "<=", 0.5),
+    "sumo_cc_ppo": Task(
+        "env=sumo algo=cc_ppo env.baselines=[fixed]", "delay / fixed's", delay_over("fixed"), "<=", 0.5
+    ),
     "sumo_qmix": Task("env=sumo algo=qmix env.baselines=[fixed]", "delay / fixed's", delay_over("fixed"), "<=", 0.5),
     "cartpole": Task("env=cartpole algo=ppo", "return per agent", per_agent, ">=", 475, 60),
     "hidden_gru": Task(f"{HIDDEN} model=gru", "return per agent", per_agent, ">=", 400),
@@ -82,7 +84,9 @@ TASKS = {
     "switch": Task("env=switch algo=cc_ppo", "return", mean_return, ">=", -45, 180),
     "drone_cc_ppo": Task("env=drone algo=cc_ppo", "share of the gap in rescued", gap_closed, ">=", 0.9),
     "drone_qmix": Task("env=drone algo=qmix", "share of the gap in rescued", gap_closed, ">=", 0.6),
-    "tictactoe": Task("env=pettingzoo env.id=classic/tictactoe-v3", "wins against random", wins_against_random, ">=", 0.9),
+    "tictactoe": Task(
+        "env=pettingzoo env.id=classic/tictactoe-v3", "wins against random", wins_against_random, ">=", 0.9
+    ),
     "pendulum": Task("env=gymnasium env.id=Pendulum-v1 env.n_agents=2", "return per agent", per_agent, ">=", -250),
 }
 SIGNS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq}

@@ -25,7 +25,11 @@ class Work(NamedTuple):
 
 
 # Both sides get the same number of iterations, since the cost of a step changes as the policy learns.
-WORK = {"cartpole": Work("cartpole", 1, 4, 10), "spread": Work("spread", 1, 4, 2.5), "sumo": Work("sumo-traci", 0, 1, 6)}
+WORK = {
+    "cartpole": Work("cartpole", 1, 4, 10),
+    "spread": Work("spread", 1, 4, 2.5),
+    "sumo": Work("sumo-traci", 0, 1, 6),
+}
 
 
 def output_of(*command, home):

@@ -1,0 +1,115 @@
+"""What must hold whatever agents come and go."""
+
+import functools
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from convoy.algorithms.returns import lambda_returns, own_timeline
+from convoy.algorithms.sampler import Sampler
+from convoy.models.actors import Actors
+from convoy_envs.trees import map_tree
+from harness import Lab, config_of, layout_for
+from toy_envs import life_cycles
+from toy_envs.playing import recipe
+
+FILLINGS = st.sampled_from([float("nan"), float("inf"), -1e30, 3.0])
+
+
+@functools.cache
+def lab_and_rollout(overrides):
+    lab = Lab("experiment=debug", "algo.batch_size=128", *overrides.split())
+    return lab, next(rollout for rollout in (lab.sample() for _ in range(20)) if not rollout.frames.alive.all())
+
+
+def refilled(rollout, layout, filling):
+    """Other contents wherever an agent is absent, or an observation or action is padded."""
+
+    def fill(leaf, real):
+        real = real.reshape(*real.shape, *[1] * (leaf.ndim - real.ndim))
+        return torch.where(real, leaf, filling if leaf.is_floating_point() else torch.ones_like(leaf))
+
+    def frames_of(frames):
+        obs, masks, memory = [], [], []
+        for policy, *parts in zip(layout.policies, frames.obs, frames.action_mask, frames.memory, strict=True):
+            seen, mask, recalled = map_tree(functools.partial(fill, real=frames.alive[..., policy.span]), tuple(parts))
+            if policy.real_entries is not None:
+                seen = torch.where(torch.from_numpy(policy.real_entries), seen, filling)
+            obs.append(seen), masks.append(mask), memory.append(recalled)
+        return frames._replace(obs=tuple(obs), action_mask=tuple(masks), memory=tuple(memory))
+
+    acting = rollout.frames.acting[:-1]
+    actions = (
+        fill(action, acting[..., p.span]) for p, action in zip(layout.policies, rollout.steps.action, strict=True)
+    )
+    steps = rollout.steps._replace(action=tuple(actions), log_prob=fill(rollout.steps.log_prob, acting))
+    return rollout._replace(frames=frames_of(rollout.frames), steps=steps, last=frames_of(rollout.last))
+
+
+def gradient_and_state(lab, rollout):
+    trainer = lab.plan.trainer().start()
+    trainer.update(rollout, 0)
+    return trainer.optimiser.gradient, trainer.snapshot()
+
+
+COMEBACK = "env=custom env.factory=toy_envs.factories.parallel +env.kwargs.lives=comes_back"
+CRASHES = "env=drone env.area_size=100 env.n_drones=4 env.time_factor=5 env.max_cycles=30"
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "env=cartpole algo=ppo model=gru",
+        "env=cartpole algo=qmix",
+        f"{COMEBACK} algo=iql model=gru",
+        f"{COMEBACK} algo=cc_ppo grouping=independent algo.critic.other_actions=true",
+        f"{CRASHES} algo=cc_ppo algo.critic.input=observations algo.critic.other_actions=true",
+        f"{CRASHES} algo=qmix model=gru",
+    ],
+)
+@settings(max_examples=4)
+@given(filling=FILLINGS)
+def test_what_padding_holds_changes_no_gradient(overrides, filling):
+    lab, rollout = lab_and_rollout(overrides)
+    clean = gradient_and_state(lab, rollout)
+    assert clean[0].abs().sum() > 0
+    dirty = gradient_and_state(lab, refilled(rollout, lab.trainer.layout, filling))
+    torch.testing.assert_close(dirty, clean, rtol=0, atol=0)
+
+
+def decisions_and_rewards(seed, interface, length, steps):
+    """Play `steps` steps in rollouts of `length`: the rewards in them, what each decision is credited, the game."""
+    overrides = life_cycles.overrides(seed, interface) + ["env.turn_based=true"] * (interface == "rllib_turns")
+    env = recipe(*overrides).batch(1)
+    torch.manual_seed(0)
+    sampler = Sampler(env, Actors(layout_for(env.spec), config_of().model, "stochastic"), [0])
+    in_batches, credited = 0.0, [[] for _ in env.spec.agents]
+    for _ in range(steps // length):
+        rollout, _ = sampler.sample(length, exploration=0)
+        in_batches += rollout.steps.reward[~rollout.steps.carried].sum().item()
+        values = torch.zeros(rollout.frames.alive.shape)
+        returns, closed = lambda_returns(own_timeline(rollout), values, values[1:], gamma=0, lam=0)
+        for agent, rewards in enumerate(credited):
+            rewards += returns[..., agent][closed[..., agent]].tolist()
+    return in_batches, credited, env
+
+
+@given(st.integers(0, 10_000), st.sampled_from(life_cycles.INTERFACES), st.sampled_from([1, 2, 3, 5]))
+def test_the_rewards_in_the_batches_are_those_that_the_environment_paid(seed, interface, length):
+    in_batches, _, env = decisions_and_rewards(seed, interface, length, steps=30)
+    assert in_batches == pytest.approx(total_paid(env))
+
+
+@given(st.integers(0, 10_000), st.sampled_from([1, 2, 3, 5]))
+def test_where_rollouts_are_cut_does_not_change_what_a_turn_is_credited(seed, length):
+    _, whole, _ = decisions_and_rewards(seed, "aec_turns", 30, steps=30)
+    _, in_parts, _ = decisions_and_rewards(seed, "aec_turns", length, steps=30)
+    assert any(whole)
+    assert in_parts == whole
+
+
+def total_paid(env):
+    inner = env.simulators[0].env
+    return sum(sum(rewards.values()) for rewards in getattr(inner, "unwrapped", inner).game.paid[-30:])

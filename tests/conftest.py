@@ -1,0 +1,16 @@
+import os
+
+# Before anything imports them: tests run side by side, and must not reach a logged-in user's W&B account.
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["WANDB_MODE"] = "offline"
+os.environ["SDL_VIDEODRIVER"] = "dummy"
+
+from hypothesis import Phase, settings
+
+from convoy.cluster.quiet import quieten_libraries
+
+quieten_libraries()
+# Shrinking a failure that involves training takes minutes.
+phases = Phase.explicit, Phase.generate
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25, phases=phases)
+settings.load_profile("seeded")

@@ -1,0 +1,115 @@
+"""Convoy's parts put together without RLlib or a run folder, and rollouts written out by hand."""
+
+import functools
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+import convoy
+from convoy.algorithms.episodes import Scorekeeper, means
+from convoy.algorithms.rollout import NO_LAST, Rollout, Steps
+from convoy.algorithms.sampler import Sampler
+from convoy.config.components import locate
+from convoy.config.schema import validate
+from convoy.grouping import group
+from convoy.models.player import Player
+from convoy.plan import make_plan
+from convoy.spaces.frames import Frames
+from convoy.spaces.layout import Layout
+from convoy_envs.batch_env import EnvSpec
+
+
+@functools.cache
+def config_of(*overrides):
+    return validate(convoy.compose(*overrides))
+
+
+class Lab:
+    """A trainer and a sampler for a command line."""
+
+    def __init__(self, *overrides):
+        self.plan = plan = make_plan(config_of(*overrides))
+        self.trainer = plan.trainer().start()
+        self.env = plan.recipe.batch(plan.shares.copies)
+        self.sampler = Sampler(self.env, self.trainer.actors, range(plan.shares.copies))
+        self.env_steps = 0
+
+    def sample(self):
+        exploration = self.trainer.exploration(self.plan.config.algo, self.env_steps)
+        return self.sampler.sample(self.plan.shares.steps, exploration)[0]
+
+    def iterate(self):
+        figures = self.trainer.update(self.sample(), self.env_steps)
+        self.env_steps += self.plan.config.algo.batch_size
+        return figures
+
+    def greedy(self, episodes=16):
+        env = self.plan.recipe.batch(episodes)
+        player, scorekeeper = Player(self.trainer.actors, episodes), Scorekeeper(episodes, len(env.spec.agents))
+        step, played = env.reset(range(1000, 1000 + episodes)), {}
+        while len(played) < episodes:
+            step = env.step(player(step))
+            played = scorekeeper.record(step) | played
+        return means(list(played.values()), self.plan.grouping)
+
+    def learns(self, goal, env_steps):
+        """Whether the greedy return reaches `goal` within `env_steps`."""
+        while self.env_steps < env_steps:
+            self.iterate()
+            if self.greedy()["return"] >= goal:
+                return True
+        return False
+
+
+def simple_spec(agents, options=2, **traits):
+    """Agents that see one number and choose among `options`."""
+    box = spaces.Box(-np.inf, np.inf, (1,))
+    return EnvSpec(list(range(agents)), [box] * agents, [spaces.Discrete(options)] * agents, **traits)
+
+
+def layout_for(spec, *overrides):
+    config = config_of(*overrides)
+    return Layout(spec, group(config.grouping, spec.agents), getattr(config.algo, "bins", None))
+
+
+def trainer_for(spec, *overrides):
+    config = config_of(*overrides)
+    torch.manual_seed(0)
+    return locate(config.algo.target, "algo")(layout_for(spec, *overrides), config.model, config.algo).start()
+
+
+def written_rollout(*lives, reward, obs=None, last_obs=(), action=None, episode_end=(), options=2):
+    """One copy with one policy. Each agent's life is a string with a letter for each frame and a sign for each step.
+
+    Frames: `A` acts, `w` waits, `.` is absent. Steps: `-` goes on, `x` terminates, `|` truncates.
+    `reward`, `action` and `obs` have a row for each agent; `last_obs` has one for each step that truncates.
+    """
+
+    def flags(marks, start):
+        return torch.tensor([[mark in marks for mark in life[start::2]] for life in lives]).T[:, None]
+
+    def rows(values):
+        return torch.tensor(values, dtype=torch.float32).T[:, None]
+
+    def frames(obs, alive, acting):
+        mask = torch.ones(*alive.shape, options, dtype=torch.bool)
+        return Frames((obs[..., None],), (mask,), (torch.zeros(*alive.shape, 0),), None, alive, acting, ~alive)
+
+    alive, truncated, reward = flags("Aw", 0), flags("|", 1), rows(reward)
+    ended = torch.tensor([step in episode_end for step in range(len(reward))])[:, None]
+    truncating = truncated.any(-1)
+    steps = Steps(
+        ((torch.zeros_like(reward) if action is None else rows(action))[..., None],),
+        torch.zeros_like(reward),
+        reward,
+        flags("x", 1),
+        truncated,
+        ended,
+        torch.where(truncating, truncating.cumsum(0) - 1, NO_LAST),
+        torch.zeros_like(ended),
+    )
+    last_alive = (alive[:-1] & ~steps.terminated)[truncating]
+    last = torch.tensor(last_obs, dtype=torch.float32) if last_obs else torch.zeros(last_alive.shape)
+    seen = torch.zeros(alive.shape) if obs is None else rows(obs)
+    return Rollout(frames(seen, alive, flags("A", 0)), steps, frames(last, last_alive, last_alive))
