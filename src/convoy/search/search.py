@@ -32,8 +32,6 @@ _TUNE_SETTINGS = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the older output can be silenced
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # each trial has a run folder
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
-    "TUNE_FUNCTION_THREAD_TIMEOUT_S": "60",  # for a stopped trial to save and let go of its runners
-    "TUNE_FORCE_TRIAL_CLEANUP_S": "90",
 }
 _ONLY_FOR_THE_SEARCH = ("mode", "run_dir", "force", "search", "cluster.address")
 
@@ -112,6 +110,10 @@ def _run_trials(config: Config, space: Space, ledger: Ledger) -> None:
                 storage_path=scratch, verbose=0, stop=GiveUp(ledger), callbacks=[Recorder(searcher, announce)]
             ),
         ).fit()
+    for trial in ledger.trials:  # Tune does not wait for the last ones that it stops to say so themselves
+        run = RunFolder(folder / trial.name)
+        if trial.status == "stopped early" and (summary := run.summary()) and summary["status"] == "running":
+            run.write_summary(summary | {"status": "interrupted"})
 
 
 def _bundles(config: Config) -> list[dict[str, float]]:

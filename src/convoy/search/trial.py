@@ -1,6 +1,7 @@
 """One trial, in a Ray worker: an ordinary run that reports its score to Tune."""
 
 import math
+import os
 import signal
 import traceback
 from collections import deque
@@ -21,6 +22,8 @@ STEP = 0.01  # of the budget between reports, each of which waits for Tune's ans
 
 
 def run_trial(given: dict[str, Any]) -> None:
+    # How long Tune waits, before it reuses this process, for a stopped trial to save and let go of its runners.
+    os.environ["TUNE_FUNCTION_THREAD_TIMEOUT_S"] = "120"
     config = OmegaConf.create(given["config"])
     checked = validate(config)
     reporter = Reporter(checked)

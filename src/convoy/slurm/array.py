@@ -92,7 +92,7 @@ class JobArray:
         cpus = params["additional_parameters"].get("cpus_per_task") or params["cpus_per_task"]
         params["srun_args"] = [f"--cpus-per-task={cpus}"] if cpus else []  # some versions of srun do not inherit it
 
-        launcher = SlurmLauncher(**params)  # type: ignore[misc]
+        launcher = SlurmLauncher(**params)  # type: ignore[arg-type]
         loader = ConfigLoaderImpl(create_config_search_path(None))  # a job must not read the conf/ that we have frozen
         task = partial(_run_task, [job.overrides for job in jobs], submission)
         launcher.setup(hydra_context=HydraContext(loader, Callbacks()), task_function=task, config=self.config)
