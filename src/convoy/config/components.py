@@ -44,7 +44,11 @@ def checked_arguments(target: Callable[..., Any], given: Mapping[str, Any], key:
     """`given`, checked against the names, types and ranges in `target`'s signature after its first `skip`."""
     parameters = list(inspect.signature(target, eval_str=True).parameters.values())
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
-    named = {p.name: p for p in parameters[skip:] if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    named = {
+        p.name: p
+        for place, p in enumerate(parameters)
+        if p.kind is p.KEYWORD_ONLY or (p.kind is p.POSITIONAL_OR_KEYWORD and place >= skip)
+    }
     for name, parameter in named.items():
         if name not in given and parameter.default is parameter.empty:
             raise Refusal(f"{key}.{name} is missing. Add +{key}.{name}=VALUE.")
