@@ -1,5 +1,5 @@
 # A swing takes about ten steps, and the torque is weak: a short horizon, and no push to stay random.
 when: {env.id: "Pendulum-*", algo.name: [ppo, cc_ppo]}
 algo: {gamma: 0.9, epochs: 10, minibatches: 8, entropy: 0.0}
-stop: {env_steps: 150_000}
-eval: {every_env_steps: 50_000}
+stop: {env_steps: 100_000}
+eval: {every_env_steps: 25_000}
