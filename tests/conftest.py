@@ -4,6 +4,7 @@ import os
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["WANDB_MODE"] = "offline"
 os.environ["SDL_VIDEODRIVER"] = "dummy"
+os.environ["SUBMITIT_LOG_LEVEL"] = "NOCONFIG"  # or importing submitit closes the streams that pytest captures
 
 from hypothesis import Phase, settings
 

@@ -29,9 +29,9 @@ def plan_for(*overrides):
 @pytest.mark.parametrize("env", ENVS)
 def test_a_few_iterations_move_every_policy(env, algo, grouping):
     overrides = *SMALL, f"env={env}", *ENVS[env].split(), f"algo={algo}", *["algo.warmup=16"] * ("ppo" not in algo)
-    plan, config = plan_for(*overrides), config_of(*overrides, f"grouping={grouping}")  # one check of SUMO serves four
-    plan = dataclasses.replace(plan, config=config, grouping=group(config.grouping, plan.spec.agents))
-    with ray_session(config.cluster, 0), closing(DenseEngine(plan)) as engine:
+    plan = plan_for(*overrides)  # one check of the environment serves all four groupings
+    plan = dataclasses.replace(plan, grouping=group(config_of(f"grouping={grouping}").grouping, plan.spec.agents))
+    with ray_session(plan.config.cluster, 0), closing(DenseEngine(plan)) as engine:
         figures = [engine.iterate().figures for _ in range(3)]
         (actors,) = engine.algorithm.on_learners(lambda learner: learner.trainer.actors)
     assert all(math.isfinite(value) for row in figures for value in row.values())
