@@ -2,6 +2,6 @@
 when: {env.name: switch, algo.name: [ppo, cc_ppo]}
 env: {copies: 64}
 model: {activation: relu}
-algo: {batch_size: 3200, lr: 3e-3, entropy: 0.1, gae_lambda: 0.8}
-stop: {env_steps: 800_000}
+algo: {batch_size: 3200, lr: 3e-3, gae_lambda: 0.8, entropy: [[200_000, 0.25], [500_000, 0.05]]}
+stop: {env_steps: 600_000}
 eval: {every_env_steps: 32_000}

@@ -1,4 +1,5 @@
 # Self-play must stay varied, or the policy never meets the positions that a weaker player leads to.
 when: {env.id: "*tictactoe*", algo.name: [ppo, cc_ppo]}
-algo: {entropy: 0.15, lr: 3e-3}
-stop: {env_steps: 160_000}
+model: {activation: relu}
+algo: {entropy: 0.3, lr: [[0, 3e-3], [200_000, 5e-4]]}
+stop: {env_steps: 200_000}
