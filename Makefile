@@ -17,7 +17,7 @@ train: install
 test: install
 	$(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile --ignore tests/cluster
 
-# Two Ray nodes and a two-node SLURM, in a network namespace. Needs root, and the packages that .ci/run installs.
+# Two Ray nodes and a two-node SLURM, in a network namespace. Needs root, and the packages that docs/slurm.md names.
 test-cluster: install
 	tests/bin/loopback-only $(BIN)/python -m pytest -q tests/cluster
 
