@@ -35,6 +35,10 @@ def delay_over(baseline):
     return lambda summary: summary["eval"]["delay"] / summary["baselines"][baseline]["delay"]
 
 
+def delay_over_the_best(summary):
+    return summary["eval"]["delay"] / min(result["delay"] for result in summary["baselines"].values())
+
+
 def gap_closed(summary):
     low, high = (summary["baselines"][name]["rescued"] for name in ("random", "scripted"))
     return (summary["eval"]["rescued"] - low) / (high - low)
@@ -76,6 +80,10 @@ TASKS = {
         "env=sumo algo=cc_ppo env.baselines=[fixed]", "delay / fixed's", delay_over("fixed"), "<=", 0.5
     ),
     "sumo_qmix": Task("env=sumo algo=qmix env.baselines=[fixed]", "delay / fixed's", delay_over("fixed"), "<=", 0.5),
+    **{
+        city: Task(f"env=sumo env.map={city}", "delay / the best baseline's", delay_over_the_best, "<", 1, 1230)
+        for city in ("grid4x4", "cologne1", "cologne8", "ingolstadt1", "ingolstadt7")
+    },
     "cartpole": Task("env=cartpole algo=ppo", "return per agent", per_agent, ">=", 475, 60),
     "hidden_gru": Task(f"{HIDDEN} model=gru", "return per agent", per_agent, ">=", 400),
     "hidden_mlp": Task(f"{HIDDEN} model=mlp", "return per agent", per_agent, "<=", 100),
@@ -89,7 +97,7 @@ TASKS = {
     ),
     "pendulum": Task("env=gymnasium env.id=Pendulum-v1 env.n_agents=2", "return per agent", per_agent, ">=", -250),
 }
-SIGNS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq}
+SIGNS = {"<": operator.lt, "<=": operator.le, ">=": operator.ge, "==": operator.eq}
 
 
 def train(overrides, run_dir):

@@ -13,5 +13,13 @@ variants:
     algo: {batch_size: 120, updates: 20, sequence_length: 6, gamma: 0.9, warmup: 240, epsilon: [[0, 1.0], [3000, 0.03]]}
     stop: {env_steps: 7200}
     eval: {every_env_steps: 3600}
+  # One set for all RESCO maps. Their demand changes through the hour, and some queues reach the edge of the map.
+  - when: {env.map: [grid4x4, arterial4x4, "cologne*", "ingolstadt*"], env.sumocfg: null, env.net: null}
+    env: {reward: delay, episode_seconds: null, detector_meters: 100}
+    stop: {env_steps: 54_000, seconds: 1200}
+    eval: {every_env_steps: 9000}
+    variants:
+      - when: {algo.name: [ppo, cc_ppo]}
+        algo: {batch_size: 360, gamma: 0.85, lr: [[0, 2e-3], [54_000, 1e-4]]}
   - when: {algo.name: "rllib_*"}
     algo: {batch_size: 120}
