@@ -8,16 +8,28 @@ from gymnasium import Space, spaces
 
 Tree: TypeAlias = Any  # an array, or a dict or tuple of trees
 TreePath: TypeAlias = tuple[Any, ...]  # the keys and indices that lead to a leaf
+_BRANCHES = (dict, tuple)
 
 
 def map_tree(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     """Apply `function` to each leaf of `tree` and the matching leaves of `others`. None stays None."""
+    if not isinstance(tree, _BRANCHES):
+        return None if tree is None else function(tree, *others)
     if isinstance(tree, dict):
         return {key: map_tree(function, tree[key], *(other[key] for other in others)) for key in tree}
-    if isinstance(tree, tuple):
-        parts = [map_tree(function, *branches) for branches in zip(tree, *others, strict=True)]
-        return type(tree)(*parts) if hasattr(tree, "_fields") else tuple(parts)
-    return None if tree is None else function(tree, *others)
+    parts = [map_tree(function, *branches) for branches in zip(tree, *others, strict=True)]
+    return type(tree)(*parts) if hasattr(tree, "_fields") else tuple(parts)
+
+
+def leaves(tree: Tree) -> list[Any]:
+    """The leaves of `tree`, in the order in which `map_tree` visits them."""
+    found: list[Any] = []
+    for branch in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, tuple) else (tree,):
+        if isinstance(branch, _BRANCHES):
+            found += leaves(branch)
+        elif branch is not None:
+            found.append(branch)
+    return found
 
 
 def leaf_spaces(space: Space[Any], path: TreePath = ()) -> Iterator[tuple[TreePath, Space[Any]]]:

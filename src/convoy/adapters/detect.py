@@ -10,6 +10,7 @@ from convoy.adapters.gymnasium_api import RepeatedSimulator, SoloSimulator, Tupl
 from convoy.adapters.pettingzoo_api import PettingZooSimulator, is_aec, is_parallelizable
 from convoy.adapters.rllib_api import RLlibSimulator
 from convoy.adapters.rounds import Rounds
+from convoy.adapters.shortcuts import streamlined
 from convoy.adapters.simulator import Simulator
 from convoy.adapters.sources import Source
 from convoy_envs.batch_env import BatchEnv
@@ -37,8 +38,8 @@ def simulator_for(env: Any, source: Source) -> Callable[[Any], Simulator]:
     if is_pettingzoo(env):
         if is_aec(env):
             jointly = is_parallelizable(env, source.parallelizable)
-            return lambda env: PettingZooSimulator(Rounds(env, jointly))
-        return lambda env: (_LegacyPettingZoo if legacy else PettingZooSimulator)(env, legacy)
+            return lambda env: PettingZooSimulator(Rounds(streamlined(env), jointly))
+        return lambda env: (_LegacyPettingZoo if legacy else PettingZooSimulator)(streamlined(env), legacy)
     if _descends_from(env, "MultiAgentEnv") or (source.n_agents is None and _speaks_in_dicts(env, legacy)):
         return lambda env: RLlibSimulator(env, legacy, source.turn_based)
     if _has_tuple_of_agents(env, legacy, source.n_agents):

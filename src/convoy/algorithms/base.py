@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -45,6 +46,7 @@ class Trainer(nn.Module):
     def start(self, device: torch.device | str = "cpu", peers: Peers = Peers()) -> "Trainer":  # noqa: B008
         """Move to `device` and set up what learning needs."""
         self.device, self.peers = torch.device(device), peers
+        _keep_freed_memory()
         self.optimiser = Optimiser(self.to(device), self.config, peers)
         return self
 
@@ -123,3 +125,11 @@ def averaged(logs: Iterable[Mapping[str, Tensor]]) -> dict[str, float]:
         for name, value in log.items():
             by_name[name].append(value)
     return {name: torch.stack(values).float().mean().item() for name, values in by_name.items()}
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands free memory back once it is twice the largest block ever freed, and each step would fault it in anew.
+
+    So free a block of nearly the largest size that counts. It is never touched, and elsewhere does nothing.
+    """
+    np.empty(31 * 2**20, np.uint8)

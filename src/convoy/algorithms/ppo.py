@@ -37,6 +37,7 @@ class PPO(Trainer):
     def __init__(self, layout: Layout, model: ModelConfig, config: PPOConfig) -> None:
         super().__init__(layout, model, config)
         self.critic = build(config.critic.model_dump(), "algo.critic", layout, model)
+        self.critic.values_the_absent = config.reward == "team"
         self.loss = build(config.loss.model_dump(), "algo.loss", config)
         self.return_moments = nn.ModuleList(Moments() for _ in layout.policies)
 

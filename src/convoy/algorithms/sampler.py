@@ -13,7 +13,7 @@ from convoy.models.actors import Actors
 from convoy.models.player import Player
 from convoy.spaces.frames import Frames, frames_of
 from convoy_envs.batch_env import BatchEnv, Flags, Step
-from convoy_envs.trees import Tree, map_tree
+from convoy_envs.trees import Tree, leaves, map_tree
 
 
 class Sampler:
@@ -75,15 +75,16 @@ class _Tape:
     def __init__(self, length: int) -> None:
         self._length, self._row = length, 0
         self._arrays: Tree = None
+        self._leaves: list[np.ndarray] = []
 
     def append(self, tree: Tree) -> None:
         if self._arrays is None:
             self._arrays = map_tree(lambda leaf: np.empty((self._length, *leaf.shape), _array(leaf).dtype), tree)
-        map_tree(self._write, self._arrays, tree)
+            self._leaves = leaves(self._arrays)
+        for rows, leaf in zip(self._leaves, leaves(tree), strict=True):
+            if rows.size:
+                rows[self._row] = _array(leaf)
         self._row += 1
-
-    def _write(self, rows: np.ndarray, leaf: Any) -> None:
-        rows[self._row] = _array(leaf)
 
     def tensors(self) -> Tree:
         return map_tree(torch.from_numpy, self._arrays)

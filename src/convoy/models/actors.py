@@ -10,6 +10,7 @@ from convoy.config.schema import ModelConfig
 from convoy.models.body import Body
 from convoy.models.heads import HEADS
 from convoy.models.normalisers import ObservationNormaliser
+from convoy.models.rows import Rows, rows_of
 from convoy.spaces.frames import Frames
 from convoy.spaces.layout import Layout, PolicyLayout
 from convoy_envs.trees import Tree
@@ -36,11 +37,15 @@ class Actor(nn.Module):
             features = memory = self._remember(features, memory)
         return self.head(features), memory
 
-    def unroll(self, obs: Tree, recorded: Tensor, acting: Tensor, first: Tensor) -> Tensor:
-        """The scores [L, B, n, F + C] of sequences, whose memory starts from the `recorded` one [L, B, n, M]."""
-        features = self.body(obs)
+    def unroll(self, obs: Tree, recorded: Tensor, acting: Tensor, first: Tensor, rows: Rows | None = None) -> Tensor:
+        """The scores [L, B, n, F + C] of sequences, whose memory starts from the `recorded` one [L, B, n, M].
+
+        Given `rows`, the scores of the others mean nothing.
+        """
+        features = self.body(obs, rows=rows)
         if self.gru is None:
-            return self.head(features)
+            return self.head(features) if rows is None else rows.put(self.head(features))
+        features = features if rows is None else rows.put(features)
         memory, outputs = recorded[0], []
         for seen, restart, is_first, acts in zip(features, recorded, first[..., None], acting[..., None], strict=True):
             memory = torch.where(is_first, restart, memory)
@@ -69,7 +74,8 @@ class Actors(nn.Module):
 
     def unroll(self, frames: Frames) -> list[Tensor]:
         """Each policy's scores [L, B, n, F + C] for normalised `frames` [L, B]."""
-        return [
-            actor.unroll(obs, memory, frames.acting[..., actor.span], frames.first[..., actor.span])
-            for actor, obs, memory in zip(self, frames.obs, frames.memory, strict=True)
-        ]
+        scores = []
+        for actor, obs, memory in zip(self, frames.obs, frames.memory, strict=True):
+            alive, acting, first = (flags[..., actor.span] for flags in (frames.alive, frames.acting, frames.first))
+            scores.append(actor.unroll(obs, memory, acting, first, rows_of(alive)))
+        return scores

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from convoy.config.components import build
 from convoy.config.schema import ModelConfig
 from convoy.models.layers import ACTIVATIONS, linear
+from convoy.models.rows import Rows
 from convoy.spaces.layout import PolicyLayout
 from convoy_envs.refusal import Refusal
 from convoy_envs.trees import Tree, leaf_at, leaf_spaces, map_tree
@@ -51,9 +52,13 @@ class Body(nn.Module):
         for inputs, outputs in pairwise(widths):
             self.layers.extend([linear(inputs, outputs), activation()])
 
-    def forward(self, obs: Tree, context: Tensor | None = None) -> Tensor:
-        """Leaves [..., n, *shape] and `context` [..., n, widths[0]] to [..., n, widths[-1]]."""
+    def forward(self, obs: Tree, context: Tensor | None = None, rows: Rows | None = None) -> Tensor:
+        """Leaves [..., n, *shape] and `context` [..., n, widths[0]] to [..., n, widths[-1]], or its `rows` alone."""
+        ids: Tensor | None = self.ids
+        if rows is not None:
+            obs, context = map_tree(rows.take, (obs, context))
+            ids = None if ids is None else ids.index_select(0, rows.agents)
         encoded = self.encoder(obs)
-        for term in (self.ids, context):
+        for term in (ids, context):
             encoded = encoded if term is None else encoded + term
         return self.layers(encoded)

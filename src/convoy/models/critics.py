@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from convoy.config.schema import ModelConfig
 from convoy.models.body import Body
 from convoy.models.layers import linear
+from convoy.models.rows import Rows, rows_of
 from convoy.models.teams import TeamView
 from convoy.spaces.frames import Frames, keep
 from convoy.spaces.layout import Layout, PolicyLayout
@@ -26,16 +27,18 @@ class PolicyCritic(nn.Module):
         self.recall = linear(model.memory, widths[0], gain=1.0) if model.memory else None
         self.output = linear(widths[-1], 1, gain=1.0)
 
-    def forward(self, obs: object, memory: Tensor, context: Tensor | None) -> Tensor:
+    def forward(self, obs: object, memory: Tensor, context: Tensor | None, rows: Rows | None = None) -> Tensor:
         if self.recall is not None:
             context = self.recall(memory) if context is None else context + self.recall(memory)
-        return self.output(self.body(obs, context)).squeeze(-1)  # [..., n]
+        values = self.output(self.body(obs, context, rows)).squeeze(-1)
+        return values if rows is None else rows.put(values)  # [..., n]
 
 
 class OwnCritic(nn.Module):
     """Sees what the agent sees."""
 
     uses_state = False  # whether the environment must supply its global state
+    values_the_absent = True  # the trainer turns this off if it will not read those values
 
     def __init__(self, layout: Layout, model: ModelConfig) -> None:
         super().__init__()
@@ -47,11 +50,10 @@ class OwnCritic(nn.Module):
         return None
 
     def forward(self, frames: Frames, action: tuple[Tensor, ...]) -> Tensor:
-        context = self.context(frames, action)
-        values = [
-            critic(obs, memory, None if context is None else context[..., span, :])
-            for critic, span, obs, memory in zip(self.policies, self.spans, frames.obs, frames.memory, strict=True)
-        ]
+        context, values = self.context(frames, action), []
+        for critic, span, obs, memory in zip(self.policies, self.spans, frames.obs, frames.memory, strict=True):
+            rows = None if self.values_the_absent else rows_of(frames.alive[..., span])
+            values.append(critic(obs, memory, None if context is None else context[..., span, :], rows))
         return torch.cat(values, dim=-1)
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from convoy.models.layers import linear
+from convoy.spaces.frames import joined
 from convoy.spaces.layout import PolicyLayout
 
 ILLEGAL = -1e9  # finite, so that an absent agent with no legal option gives no NaN
@@ -35,7 +36,7 @@ class Head(nn.Module):
     def best(self, scores: Tensor, mask: Tensor) -> Tensor:
         """[..., n, K] the legal option with the highest score, in each choice."""
         blocks = [block.argmax(-1) for block in self._by_block(scores, mask)]
-        return torch.cat(blocks, dim=-1) if blocks else mask.long()
+        return joined(blocks) if blocks else mask.long()
 
     def _by_block(self, scores: Tensor, mask: Tensor | None = None) -> list[Tensor]:
         """The options' scores as [..., n, choices, size] for each block."""
@@ -63,16 +64,18 @@ class StochasticHead(Head):
         self.register_buffer("real_amounts", torch.from_numpy(policy.real_amounts), persistent=False)  # [n, C]
 
     def act(self, scores: Tensor, mask: Tensor, exploration: float) -> tuple[Tensor, Tensor]:
-        drawn = scores
-        if exploration:
-            # The highest of scores with Gumbel noise is a draw from their softmax.
-            drawn = scores - torch.empty_like(scores).exponential_().clamp_(min=1e-20).log_()
-        action = self.best(drawn, mask).float()
+        parts, log_probs = [], []
+        for block in self._log_softmax(scores, mask):
+            # The highest of log-probabilities with Gumbel noise is a draw from them.
+            drawn = block - torch.empty_like(block).exponential_().clamp_(min=1e-20).log_() if exploration else block
+            chosen = drawn.argmax(-1, keepdim=True)  # [..., n, choices, 1]
+            parts.append(chosen.squeeze(-1).float())
+            log_probs.append(block.gather(-1, chosen).sum((-2, -1)))
         if self.amounts:
             mean = scores[..., self.options :]
-            amounts = mean + self.log_std.exp() * torch.randn_like(mean) if exploration else mean
-            action = torch.cat([action, amounts], dim=-1)
-        return action, self._log_prob(self._log_softmax(scores, mask), scores, action)
+            parts.append(mean + self.log_std.exp() * torch.randn_like(mean) if exploration else mean)
+            log_probs.append(self._log_density(scores, parts[-1]))
+        return joined(parts), sum(log_probs[1:], start=log_probs[0])
 
     def judge(self, scores: Tensor, mask: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of `action` and the policy's entropy, both [..., n]."""
@@ -89,10 +92,13 @@ class StochasticHead(Head):
     def _log_prob(self, blocks: list[Tensor], scores: Tensor, action: Tensor) -> Tensor:
         if not self.amounts:
             return self._pick(blocks, action)
-        error = torch.where(self.real_amounts, action[..., self.choices :] - scores[..., self.options :], 0.0)
-        density = -0.5 * (error / self.log_std.exp()).square() - self.log_std - _LOG_ROOT_TWO_PI  # [..., n, C]
-        log_prob = (density * self.real_amounts).sum(-1)
+        log_prob = self._log_density(scores, action[..., self.choices :])
         return log_prob + self._pick(blocks, action) if blocks else log_prob
+
+    def _log_density(self, scores: Tensor, amounts: Tensor) -> Tensor:
+        error = torch.where(self.real_amounts, amounts - scores[..., self.options :], 0.0)
+        density = -0.5 * (error / self.log_std.exp()).square() - self.log_std - _LOG_ROOT_TWO_PI  # [..., n, C]
+        return (density * self.real_amounts).sum(-1)
 
 
 class ValueHead(Head):

@@ -1,14 +1,55 @@
 """Small building blocks with orthogonal initialisation."""
 
 import math
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU}
 HIDDEN_GAIN = math.sqrt(2)
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
+
+
+class Tanh(nn.Tanh):
+    """On the CPU as 2 sigmoid(2x) - 1, which PyTorch computes over twice as fast, and to within 2e-7."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if torch.compiler.is_exporting() or not values.is_cpu or values.numel() < 4096:
+            return values.tanh()
+        return _QuickTanh.apply(values) if values.requires_grad else _quick_tanh(values)
+
+
+def _quick_tanh(values: Tensor) -> Tensor:
+    halves = (values + values).sigmoid_()
+    return torch.add(_MINUS_ONE, halves, alpha=2, out=halves)
+
+
+_MINUS_ONE = torch.tensor(-1.0)
+
+
+class _QuickTanh(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, values: Tensor) -> Tensor:
+        result = _quick_tanh(values)
+        context.save_for_backward(result)
+        return result
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)
+
+
+class NarrowLinear(nn.Linear):
+    """For few inputs. With the weight transposed, the CPU's product for its gradient is several times faster."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if values.ndim == 2 and torch.is_grad_enabled():
+            return torch.addmm(self.bias, values, self.weight.T.contiguous())
+        return super().forward(values)
+
+
+ACTIVATIONS = {"tanh": Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU}
 
 
 def orthogonal(layer: Layer, gain: float = HIDDEN_GAIN) -> Layer:
@@ -19,4 +60,4 @@ def orthogonal(layer: Layer, gain: float = HIDDEN_GAIN) -> Layer:
 
 
 def linear(inputs: int, outputs: int, gain: float = HIDDEN_GAIN) -> nn.Linear:
-    return orthogonal(nn.Linear(inputs, outputs), gain)
+    return orthogonal((NarrowLinear if inputs < 16 else nn.Linear)(inputs, outputs), gain)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from convoy.models.actors import Actors
-from convoy.spaces.frames import Frames, frames_of, keep
+from convoy.spaces.frames import Frames, frames_of, joined, keep
 from convoy_envs.batch_env import Actions, Step
 
 
@@ -34,7 +34,7 @@ class Player:
         kept = (keep(~frames.first[:, actor.span], old) for actor, old in zip(self.actors, self.memory, strict=True))
         return frames._replace(memory=tuple(kept))
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def decide(self, frames: Frames) -> Decision:
         actions, log_probs, memories = [], [], []
         for actor, obs, mask, memory in zip(self.actors, frames.obs, frames.action_mask, frames.memory, strict=True):
@@ -46,7 +46,7 @@ class Player:
             log_probs.append(log_prob)
             memories.append(memory)
         self.memory = tuple(memories)
-        return Decision(tuple(actions), torch.cat(log_probs, dim=1))
+        return Decision(tuple(actions), joined(log_probs))
 
     def env_actions(self, decision: Decision) -> Actions:
         return self.actors.layout.env_actions([action.numpy() for action in decision.action])

@@ -1,5 +1,6 @@
 """What the networks see of a moment, for any leading axes: [E] when acting, [T, E] when learning."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +43,11 @@ def frames_of(
 def keep(present: Tensor, values: Tensor) -> Tensor:
     """`values` [..., n, *shape] where `present` [..., n], else zero. It selects, since NaN * 0 is NaN."""
     return values.masked_fill(~present.reshape(*present.shape, *[1] * (values.ndim - present.ndim)), 0)
+
+
+def joined(parts: Sequence[Tensor]) -> Tensor:
+    """`parts` side by side on the last axis. A single one is not copied."""
+    return parts[0] if len(parts) == 1 else torch.cat(tuple(parts), dim=-1)
 
 
 def _tensor(array: np.ndarray) -> Tensor:
