@@ -11,6 +11,12 @@ install: .venv/.installed
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[all,dev]"
 	touch $@
 
+# The benchmarks ask for this one when they first need BenchMARL.
+.venv-benchmarl/.installed: benchmarks/peers/benchmarl-requirements.txt constraints.txt
+	$(PYTHON) -m venv .venv-benchmarl
+	.venv-benchmarl/bin/python -m pip install --quiet --constraint constraints.txt --requirement $<
+	touch $@
+
 train: install
 	$(BIN)/python src/main.py env=sumo algo=ppo
 

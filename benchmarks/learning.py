@@ -4,23 +4,18 @@ Exits with 1 if a run misses its goal.
 """
 
 import argparse
-import json
 import operator
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import psutil
+import trainers
+from measure import measure
 
 import convoy
-
-MAIN = Path(__file__).parents[1] / "src" / "main.py"
 
 
 def mean_return(summary):
@@ -100,22 +95,6 @@ TASKS = {
 SIGNS = {"<": operator.lt, "<=": operator.le, ">=": operator.ge, "==": operator.eq}
 
 
-def train(overrides, run_dir):
-    """The summary, the wall time, and the peak of all processes' proportional set size in GiB."""
-    started, peak = time.monotonic(), 0
-    command = [sys.executable, MAIN, *overrides, f"run_dir='{run_dir}'"]
-    with psutil.Popen(command, stdout=subprocess.DEVNULL) as run:
-        while run.poll() is None:
-            with suppress(psutil.Error):  # a process ended under our hands
-                peak = max(peak, sum(it.memory_full_info().pss for it in [run, *run.children(recursive=True)]))
-            with suppress(psutil.TimeoutExpired):
-                run.wait(2)
-    summary = json.loads((run_dir / "summary.json").read_text())
-    if summary["status"] != "finished":
-        sys.exit(f"{' '.join(overrides)} ended as {summary['status']}.")
-    return summary, time.monotonic() - started, peak / 2**30
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
@@ -128,14 +107,15 @@ def main():
             task = TASKS[name]
             for seed in options.seeds:
                 run_dir = Path(options.runs or scratch, f"{name}-{seed}")
-                summary, wall, memory = train([*task.overrides.split(), f"seed={seed}"], run_dir)
+                run = measure(trainers.convoy(*task.overrides.split(), f"seed={seed}"), run_dir)
+                summary = run.summary
                 value = task.measure(summary)
                 met = SIGNS[task.sign](value, task.goal) and summary["seconds"] <= task.seconds
                 all_met &= met
                 print(
                     f"{name} seed {seed}: {task.figure} {value:.4g} (goal {task.sign} {task.goal}: "
                     f"{'met' if met else 'MISSED'}); {summary['env_steps']:,} env steps, "
-                    f"{summary['seconds']:.0f} s of training, {wall:.0f} s in all, {memory:.2f} GiB",
+                    f"{summary['seconds']:.0f} s of training, {run.wall:.0f} s in all, {run.memory:.2f} GiB",
                     flush=True,
                 )
     return 0 if all_met else 1

@@ -1,13 +1,15 @@
-"""Env steps a second of RLlib's own PPO, set up as its docs advise, on the reference work.
+"""RLlib's own PPO, set up as its docs advise, by default on the reference work.
 
-Usage: stock_rllib.py cartpole|spread|sumo-traci|sumo-libsumo ITERATIONS
-The last line of its output is the speed.
+The last line of its output is its speed, in env steps a second.
 """
 
+import argparse
+import json
+import math
 import os
-import sys
-import time
 from pathlib import Path
+
+from logbook import Logbook
 
 import convoy
 from convoy.cluster.quiet import quieten_libraries
@@ -42,7 +44,7 @@ def make_env(task):
     return ParallelPettingZooEnv(sumo_rl.parallel_env(**files, num_seconds=3600, sumo_warnings=False))
 
 
-def measure(task, iterations):
+def build(task, seed, settings):
     import torch
     from ray.rllib.algorithms.ppo import PPOConfig
     from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
@@ -51,29 +53,51 @@ def measure(task, iterations):
     torch.set_num_threads(1)
     register_env("task", lambda _: make_env(task))
     envs, batch = (1, 720) if task.startswith("sumo") else (32, 3200)
-    algo = (
+    model = {"fcnet_hiddens": [64, 64], "vf_share_layers": False} | settings.get("model", {})
+    return (
         PPOConfig()
         .environment("task", disable_env_checking=True)
         .env_runners(num_env_runners=0, num_envs_per_env_runner=envs)
         .multi_agent(policies={"shared"}, policy_mapping_fn=lambda *_, **__: "shared")
-        .rl_module(model_config=DefaultModelConfig(fcnet_hiddens=[64, 64], vf_share_layers=False))
+        .rl_module(model_config=DefaultModelConfig(**model))
         .training(train_batch_size_per_learner=batch, minibatch_size=batch * AGENTS[task] // 4, num_epochs=4)
+        .reporting(metrics_num_episodes_for_smoothing=32)  # as many as Convoy's mean return is over
+        .debugging(seed=seed)
         .experimental(_validate_config=False)  # the check compares agent rows with env steps
+        .update_from_dict({key: value for key, value in settings.items() if key != "model"})
         .build_algo()
     )
-    if not task.startswith("sumo"):
-        algo.train()  # warm-up
-    start = time.perf_counter()
-    for _ in range(iterations):
-        algo.train()
-    seconds = time.perf_counter() - start
+
+
+def measure(task, iterations, *, out=None, seed=None, settings=None, stop_return=math.inf):
+    algo = build(task, seed, settings or {})
+    warm_up, logbook = int(not task.startswith("sumo")), Logbook(out)
+    for _ in range(warm_up + iterations):
+        sampled = algo.train()["env_runners"]
+        mean_return = float(sampled.get("episode_return_mean", math.nan))
+        logbook.write(int(sampled["num_env_steps_sampled"]), None if math.isnan(mean_return) else mean_return)
+        if mean_return >= stop_return and len(logbook.rows) > warm_up:
+            break
     algo.stop()
-    return iterations * batch / seconds
+    start, end = [{"env_steps": 0, "seconds": 0}, *logbook.rows][warm_up], logbook.rows[-1]
+    return (end["env_steps"] - start["env_steps"]) / (end["seconds"] - start["seconds"])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=AGENTS)
+    parser.add_argument("iterations", type=int, help="after one to warm up, except on SUMO")
+    parser.add_argument("--out", help="a new folder for metrics.jsonl")
+    parser.add_argument("--seed", type=int)
+    parser.add_argument("--stop-return", type=float, default=math.inf)
+    parser.add_argument("--settings", type=json.loads, default={}, help="PPOConfig's keys, and the network's as model")
+    options = parser.parse_args()
+    quieten_libraries()
+    # Convoy only starts Ray here, since a bare `ray.init()` asks cloud metadata addresses where it runs.
+    with ray_session(validate(convoy.compose()).cluster, options.settings.get("num_env_runners") or 1):
+        speed = measure(**vars(options))
+    print(speed)
 
 
 if __name__ == "__main__":
-    quieten_libraries()
-    # Convoy only starts Ray here, since a bare `ray.init()` asks cloud metadata addresses where it runs.
-    with ray_session(validate(convoy.compose()).cluster, 1):
-        speed = measure(sys.argv[1], int(sys.argv[2]))
-    print(speed)
+    main()
