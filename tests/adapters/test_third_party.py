@@ -10,6 +10,7 @@ import pytest
 
 from convoy.adapters.checked_batch import CheckedBatch
 from convoy.adapters.probe import probe
+from convoy.adapters.shortcuts import streamlined
 from toy_envs.playing import episode, play, recipe
 
 
@@ -102,3 +103,27 @@ def test_the_probe_imports_neither_torch_nor_ray():
         "sys.exit('torch' in sys.modules or 'ray' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_spread_without_pettingzoos_guards_plays_as_it_does_with_them(continuous):
+    spread = pytest.importorskip("mpe2.simple_spread_v4")
+    stock, quick = (
+        spread.parallel_env(continuous_actions=continuous),
+        spread.parallel_env(continuous_actions=continuous),
+    )
+    assert streamlined(quick).aec_env is quick.unwrapped
+    np.testing.assert_equal(quick.reset(seed=3), stock.reset(seed=3))
+    while stock.agents:
+        actions = {agent: stock.action_space(agent).sample() for agent in stock.agents}
+        np.testing.assert_equal(quick.step(actions), stock.step(actions))
+    assert not quick.agents
+
+
+def test_vmas_episodes_begin_as_its_own_resets_begin_them():
+    vmas = pytest.importorskip("vmas")
+    own, seeds = vmas.make_env("navigation", num_envs=1), np.random.default_rng(5)
+    steps = itertools.islice(play(recipe("env=vmas", "env.id=navigation", "env.max_steps=2").batch(2), [9, 5]), 0, 5, 2)
+    for step in steps:
+        own.seed(int(seeds.integers(2**31)))
+        np.testing.assert_allclose(step.sight.obs[0][1], np.concatenate(own.reset_at(0)), atol=1e-6)

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from pydantic import PositiveInt
 
 from convoy.adapters.info_metrics import InfoMetrics
 from convoy.adapters.sources import Kwargs, Metrics, require
 from convoy.adapters.supported_spaces import from_gym
+from convoy.seeds import seed_globals
 from convoy_envs.batch_env import Actions, BatchEnv, EnvSpec, Sight, Step
 from convoy_envs.refusal import Refusal, suggest
 from convoy_envs.trees import map_tree
@@ -40,13 +42,15 @@ class VmasBatch(BatchEnv):
         self._everyone = np.ones((copies, len(self.spec.agents)), bool)
         self._seeds: list[np.random.Generator] = []
 
+    @torch.inference_mode()
     def reset(self, seeds: Sequence[int]) -> Step:
         self._seeds = [np.random.default_rng(seed) for seed in seeds]
         return Step.opening(self._restart(range(self.copies)), self._everyone)
 
+    @torch.inference_mode()
     def step(self, actions: Actions) -> Step:
         by_slot = {
-            slot: np.array(values[:, row])
+            slot: torch.from_numpy(values[:, row].astype(np.float32))
             for kind, values in zip(self.spec.kinds, actions, strict=True)
             for row, slot in enumerate(kind.slots)
         }
@@ -72,6 +76,7 @@ class VmasBatch(BatchEnv):
             step.last, step.sight = step.sight, self._restart(ended)
         return step
 
+    @torch.inference_mode()
     def render(self, copy: int = 0) -> NDArray[np.uint8]:
         try:
             return np.asarray(self._env.render(mode="rgb_array", env_index=copy), np.uint8)
@@ -79,10 +84,21 @@ class VmasBatch(BatchEnv):
             raise Refusal(f"VMAS renders only with OpenGL and a display, such as xvfb-run's: {error}") from None
 
     def _restart(self, copies: Sequence[int]) -> Sight:
-        for copy in copies:
-            self._metrics[copy].clear()
-            self._env.seed(int(self._seeds[copy].integers(2**31)))
-            self._env.reset_at(copy, return_observations=False)
+        """VMAS's `seed` and `reset_at` for each copy, without their overhead, which would be most of the time."""
+        from vmas.simulator.environment.environment import local_seed
+
+        env = self._env
+        seed_torch = torch.default_generator.manual_seed if env.device.type == "cpu" else torch.manual_seed
+        for index in [None] if len(copies) == self.copies else copies:
+            env.world.reset(index)
+        with local_seed(env.vmas_random_state):
+            for copy in copies:
+                seed = int(self._seeds[copy].integers(2**31))
+                seed_torch(seed)
+                seed_globals([seed])
+                env.scenario.reset_world_at(copy)
+                self._metrics[copy].clear()
+        env.steps[list(copies)] = 0
         (obs,) = self._env.get_from_scenario(get_observations=True, get_rewards=False, get_infos=False, get_dones=False)
         return self._sight(obs)
 

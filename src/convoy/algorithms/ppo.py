@@ -82,9 +82,7 @@ class PPO(Trainer):
         decisions = (lesson.valued & frames.acting).flatten().nonzero().squeeze(1)
         if not len(decisions):
             return {}
-        by_policy = zip(self.actors, self.actors.unroll(frames), frames.action_mask, lesson.action, strict=True)
-        judged = [actor.head.judge(scores, mask, action) for actor, scores, mask, action in by_policy]
-        log_prob, entropy = (torch.cat(parts, dim=-1) for parts in zip(*judged, strict=True))  # each [L, B, N]
+        log_prob, entropy = self.actors.judge(frames, lesson.action)  # each [L, B, N]
         valued = lesson.valued.flatten().nonzero().squeeze(1)
         batch = PPOBatch(
             *(_take(values, decisions) for values in (log_prob, lesson.log_prob, entropy, lesson.advantage)),

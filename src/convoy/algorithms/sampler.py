@@ -33,6 +33,7 @@ class Sampler:
         player, order, copies = self.player, self.layout.order, self.env.copies
         player.exploration = exploration
         player.actors.eval()
+        player.freeze()
         frames, steps = _Tape(length + 1), _Tape(length)
         lasts: list[Frames] = []
         episodes: list[Episode] = []

@@ -11,7 +11,8 @@ from convoy.models.body import Body
 from convoy.models.heads import HEADS
 from convoy.models.normalisers import ObservationNormaliser
 from convoy.models.rows import Rows, rows_of
-from convoy.spaces.frames import Frames
+from convoy.models.stacks import Stack, stackable
+from convoy.spaces.frames import Frames, joined
 from convoy.spaces.layout import Layout, PolicyLayout
 from convoy_envs.trees import Tree
 
@@ -65,6 +66,7 @@ class Actors(nn.Module):
         super().__init__()
         self.layout, self.model, self.head = layout, model, head
         self.policies = nn.ModuleList(Actor(policy, model, head) for policy in layout.policies)
+        self.runs = stackable(layout, self.policies, model.memory)
 
     def __iter__(self) -> Iterator[Actor]:
         return iter(self.policies)  # type: ignore[arg-type]
@@ -74,8 +76,24 @@ class Actors(nn.Module):
 
     def unroll(self, frames: Frames) -> list[Tensor]:
         """Each policy's scores [L, B, n, F + C] for normalised `frames` [L, B]."""
-        scores = []
-        for actor, obs, memory in zip(self, frames.obs, frames.memory, strict=True):
-            alive, acting, first = (flags[..., actor.span] for flags in (frames.alive, frames.acting, frames.first))
-            scores.append(actor.unroll(obs, memory, acting, first, rows_of(alive)))
-        return scores
+        by_run = zip(self.runs, self._scores_by_run(frames), strict=True)
+        return [own for (run, _), scores in by_run for own in scores.chunk(run.stop - run.start, dim=-2)]
+
+    def judge(self, frames: Frames, action: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
+        """The log-probability of each policy's `action` in normalised `frames` [L, B], and the entropy: [L, B, N]."""
+        judged, heads = [], [actor.head for actor in self]
+        for (run, _), scores in zip(self.runs, self._scores_by_run(frames), strict=True):
+            head = heads[run.start].side_by_side(heads[run])
+            judged.append(head.judge(scores, joined(frames.action_mask[run], axis=-2), joined(action[run], axis=-2)))
+        log_probs, entropies = zip(*judged, strict=True)
+        return joined(log_probs), joined(entropies)
+
+    def _scores_by_run(self, frames: Frames) -> Iterator[Tensor]:
+        actors = list(self)
+        for run, agents in self.runs:
+            alive, acting, first = (flags[..., agents] for flags in (frames.alive, frames.acting, frames.first))
+            if len(members := actors[run]) == 1:
+                yield members[0].unroll(frames.obs[run.start], frames.memory[run.start], acting, first, rows_of(alive))
+            else:
+                stack = Stack([actor.body for actor in members], [actor.head.output for actor in members])
+                yield stack.on_agents(frames.obs[run], alive, None, skip=True)

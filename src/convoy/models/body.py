@@ -4,10 +4,12 @@ import math
 from itertools import pairwise
 
 import torch
+from gymnasium import spaces
 from torch import Tensor, nn
 
 from convoy.config.components import build
 from convoy.config.schema import ModelConfig
+from convoy.models.encoders import Encoder, Flat
 from convoy.models.layers import ACTIVATIONS, linear
 from convoy.models.rows import Rows
 from convoy.spaces.layout import PolicyLayout
@@ -51,6 +53,14 @@ class Body(nn.Module):
         self.layers = nn.Sequential(activation())
         for inputs, outputs in pairwise(widths):
             self.layers.extend([linear(inputs, outputs), activation()])
+
+    @property
+    def plain(self) -> bool:
+        """Whether it is just an MLP on one flattened Box."""
+        encoder = self.encoder.network
+        if type(encoder) is not Encoder or encoder.paths != [()]:
+            return False
+        return type(encoder.parts[0]) is Flat and isinstance(encoder.parts[0].space, spaces.Box)
 
     def forward(self, obs: Tree, context: Tensor | None = None, rows: Rows | None = None) -> Tensor:
         """Leaves [..., n, *shape] and `context` [..., n, widths[0]] to [..., n, widths[-1]], or its `rows` alone."""

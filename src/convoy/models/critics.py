@@ -3,7 +3,7 @@
 Your own critic takes `layout` and `model`, then its YAML keys.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +12,9 @@ from convoy.config.schema import ModelConfig
 from convoy.models.body import Body
 from convoy.models.layers import linear
 from convoy.models.rows import Rows, rows_of
+from convoy.models.stacks import Stack, stackable
 from convoy.models.teams import TeamView
-from convoy.spaces.frames import Frames, keep
+from convoy.spaces.frames import Frames, joined, keep
 from convoy.spaces.layout import Layout, PolicyLayout
 
 
@@ -44,17 +45,24 @@ class OwnCritic(nn.Module):
         super().__init__()
         self.spans = [policy.span for policy in layout.policies]
         self.policies = nn.ModuleList(PolicyCritic(policy, model) for policy in layout.policies)
+        self.runs = stackable(layout, self.policies, model.memory)
 
     def context(self, frames: Frames, action: tuple[Tensor, ...]) -> Tensor | None:
         """[..., N, model.hidden[0]] to add to each agent's encoded observation."""
         return None
 
     def forward(self, frames: Frames, action: tuple[Tensor, ...]) -> Tensor:
-        context, values = self.context(frames, action), []
-        for critic, span, obs, memory in zip(self.policies, self.spans, frames.obs, frames.memory, strict=True):
-            rows = None if self.values_the_absent else rows_of(frames.alive[..., span])
-            values.append(critic(obs, memory, None if context is None else context[..., span, :], rows))
-        return torch.cat(values, dim=-1)
+        context, skip, values = self.context(frames, action), not self.values_the_absent, []
+        critics: list[Any] = list(self.policies)
+        for run, agents in self.runs:
+            alive, own = frames.alive[..., agents], None if context is None else context[..., agents, :]
+            if len(members := critics[run]) == 1:
+                rows = rows_of(alive) if skip else None
+                values.append(members[0](frames.obs[run.start], frames.memory[run.start], own, rows))
+            else:
+                stack = Stack([critic.body for critic in members], [critic.output for critic in members])
+                values.append(stack.on_agents(frames.obs[run], alive, own, skip).squeeze(-1))
+        return joined(values)
 
 
 class CentralCritic(OwnCritic):

@@ -1,7 +1,10 @@
 """From an agent's features to its action, which is [..., n, K + C]: K choices, then C amounts."""
 
+import copy
 import math
+from collections.abc import Sequence
 from itertools import groupby
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +35,10 @@ class Head(nn.Module):
     def act(self, scores: Tensor, mask: Tensor, exploration: float) -> tuple[Tensor, Tensor]:
         """An action and its log-probability [..., n]. An `exploration` of 0 is greedy."""
         raise NotImplementedError
+
+    def side_by_side(self, heads: Sequence[Any]) -> "Head":
+        """A head that acts and judges for the agents of all `heads`, which have this one's shape."""
+        return self
 
     def best(self, scores: Tensor, mask: Tensor) -> Tensor:
         """[..., n, K] the legal option with the highest score, in each choice."""
@@ -76,6 +83,16 @@ class StochasticHead(Head):
             parts.append(mean + self.log_std.exp() * torch.randn_like(mean) if exploration else mean)
             log_probs.append(self._log_density(scores, parts[-1]))
         return joined(parts), sum(log_probs[1:], start=log_probs[0])
+
+    def side_by_side(self, heads: Sequence[Any]) -> Head:
+        if len(heads) == 1 or not self.amounts:
+            return self
+        together = copy.copy(self)
+        vars(together).update(  # these hide the parameter and the buffer, which the copy shares
+            log_std=torch.cat([head.log_std.expand_as(head.real_amounts) for head in heads]),
+            real_amounts=torch.cat([head.real_amounts for head in heads]),
+        )
+        return together
 
     def judge(self, scores: Tensor, mask: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of `action` and the policy's entropy, both [..., n]."""

@@ -1,11 +1,13 @@
 """Actors at play in a batch of environments, with the memory that they carry from step to step."""
 
+from itertools import chain
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from convoy.models.actors import Actors
+from convoy.models.frozen import FrozenActors, frozen
 from convoy.spaces.frames import Frames, frames_of, joined, keep
 from convoy_envs.batch_env import Actions, Step
 
@@ -22,6 +24,11 @@ class Player:
         self.actors = actors
         self.exploration = exploration
         self.memory = actors.empty_memory(copies)
+        self._frozen: list[FrozenActors] = []
+
+    def freeze(self) -> None:
+        """Act faster, with the weights as they are now. Call it again whenever they have changed."""
+        self._frozen = frozen(self.actors)
 
     def __call__(self, step: Step) -> Actions:
         return self.env_actions(self.decide(self.see(step)))
@@ -36,6 +43,9 @@ class Player:
 
     @torch.inference_mode()
     def decide(self, frames: Frames) -> Decision:
+        if self._frozen:
+            acts = [run.act(frames.obs, frames.action_mask, self.exploration) for run in self._frozen]
+            return Decision(tuple(chain(*(actions for actions, _ in acts))), joined([figure for _, figure in acts]))
         actions, log_probs, memories = [], [], []
         for actor, obs, mask, memory in zip(self.actors, frames.obs, frames.action_mask, frames.memory, strict=True):
             scores, remembered = actor(actor.normaliser(obs), memory)

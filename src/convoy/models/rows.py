@@ -35,3 +35,12 @@ def rows_of(present: Tensor) -> Rows | None:
         return None
     places = present.flatten().nonzero().squeeze(1)
     return Rows(places, present.shape) if 0 < len(places) < (1 - WORTH_SKIPPING) * present.numel() else None
+
+
+def equal_rows_of(present: Tensor) -> Rows | None:
+    """As `rows_of`, for [P, ..., n], and with as many for each of the P: some that are absent fill up."""
+    if not present.is_cpu:
+        return None
+    by_policy = present.flatten(1)
+    count = by_policy.sum(1, keepdim=True)  # [P, 1]
+    return rows_of((by_policy | ((~by_policy).cumsum(1) <= count.max() - count)).view(present.shape))

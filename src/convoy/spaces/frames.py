@@ -45,9 +45,9 @@ def keep(present: Tensor, values: Tensor) -> Tensor:
     return values.masked_fill(~present.reshape(*present.shape, *[1] * (values.ndim - present.ndim)), 0)
 
 
-def joined(parts: Sequence[Tensor]) -> Tensor:
-    """`parts` side by side on the last axis. A single one is not copied."""
-    return parts[0] if len(parts) == 1 else torch.cat(tuple(parts), dim=-1)
+def joined(parts: Sequence[Tensor], axis: int = -1) -> Tensor:
+    """`parts` side by side. A single one is not copied."""
+    return parts[0] if len(parts) == 1 else torch.cat(tuple(parts), dim=axis)
 
 
 def _tensor(array: np.ndarray) -> Tensor:

@@ -1,0 +1,108 @@
+"""Whatever is done for speed gives what the plain computation gives."""
+
+import pytest
+import torch
+from gymnasium import spaces
+from torch import nn
+
+from convoy.models import actors, critics, stacks
+from convoy.models.layers import NarrowLinear, Tanh
+from convoy.models.player import Player
+from convoy.models.rows import equal_rows_of, rows_of
+from convoy_envs.batch_env import EnvSpec
+from harness import Lab, trainer_for
+
+POLES = "env=cartpole env.copies=4 algo.batch_size=160"
+PENDULUMS = "env=gymnasium env.id=Pendulum-v1 env.n_agents=3 env.copies=4 algo.batch_size=160"
+PAIRS = "grouping.policies={a:[pole_0,pole_2],b:[pole_1,pole_3]}"
+CASES = [
+    POLES,
+    f"{POLES} model=gru",
+    f"{POLES} grouping=independent",
+    f"{POLES} grouping=independent model.normalise_observations=false model.hidden=[8]",
+    f"{POLES} {PAIRS} algo=cc_ppo",
+    f"{POLES} {PAIRS} algo=cc_ppo algo.reward=own",
+    f"{POLES} {PAIRS} algo=qmix",
+    f"{PENDULUMS} grouping=independent",
+    "env=drone grouping=independent env.copies=2 algo.batch_size=40",
+]
+
+
+def unlike_lab(overrides):
+    """One whose policies differ in every weight and moment."""
+    lab = Lab(*overrides.split())
+    lab.iterate()
+    with torch.no_grad():
+        for weights in lab.trainer.parameters():
+            weights += 0.1 * torch.randn_like(weights)
+    return lab
+
+
+def loss_and_gradient(trainer, batch):
+    trainer.optimiser.gradient.zero_()
+    terms = trainer.loss_terms(batch, 0)
+    terms["loss"].backward()
+    return terms, trainer.optimiser.gradient.clone()
+
+
+@pytest.mark.parametrize("overrides", CASES)
+def test_stacking_policies_and_skipping_the_absent_change_no_loss_or_gradient(overrides, monkeypatch):
+    lab = unlike_lab(overrides)
+    trainer, rollout = lab.trainer, lab.sample().without_padding(lab.trainer.layout)
+    assert ("cartpole" in overrides) <= (rows_of(rollout.frames.alive) is not None)
+    batch = rollout if "qmix" in overrides else trainer.lesson(rollout)[0]
+    quick = loss_and_gradient(trainer, batch)
+
+    alone = [(slice(index, index + 1), policy.span) for index, policy in enumerate(trainer.layout.policies)]
+    assert (trainer.actors.runs != alone) == ("grouping" in overrides)
+    for module in trainer.modules():
+        if hasattr(module, "runs"):
+            module.runs = alone
+    for module in (actors, critics):
+        monkeypatch.setattr(module, "rows_of", lambda _: None)
+    monkeypatch.setattr(stacks, "equal_rows_of", None)
+    torch.testing.assert_close(quick, loss_and_gradient(trainer, batch), atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("overrides", CASES)
+def test_a_frozen_player_chooses_as_the_actors_do(overrides):
+    lab = unlike_lab(overrides)
+    frames = lab.sample().frames.at(7)
+    plain, frozen = (Player(lab.trainer.actors, lab.env.copies) for _ in range(2))
+    frozen.freeze()
+    torch.testing.assert_close(frozen.decide(frames), plain.decide(frames))
+
+
+def test_sampling_follows_the_latest_weights():
+    lab = unlike_lab(f"{PENDULUMS} grouping=independent")
+    rollout = lab.sample()
+    log_prob, _ = lab.trainer.actors.judge(lab.trainer.normalised(rollout.frames.at(slice(-1))), rollout.steps.action)
+    torch.testing.assert_close(rollout.steps.log_prob, log_prob, atol=1e-4, rtol=1e-4)
+
+
+def test_only_neighbours_of_one_shape_are_stacked():
+    small, large, choice = spaces.Box(0, 1, (2,)), spaces.Box(0, 1, (3,)), spaces.Discrete(2)
+    spec = EnvSpec(range(6), [small, small, large, choice, choice, small], [choice] * 6)
+    runs = trainer_for(spec, "grouping=independent").actors.runs
+    assert [(run.start, run.stop) for run, _ in runs] == [(0, 2), (2, 3), (3, 4), (4, 5), (5, 6)]
+
+
+def test_each_policy_gets_as_many_rows_and_all_of_its_own():
+    present = torch.tensor([[0, 1, 0, 1, 0], [0, 0, 0, 0, 1], [0, 0, 0, 0, 0]]).bool()
+    assert equal_rows_of(present).places.tolist() == [1, 3, 5, 9, 10, 11]
+
+
+def test_tanh_and_its_gradient():
+    values = torch.cat([torch.linspace(-20, 20, 10_001), torch.tensor([-1e30, 1e30])]).requires_grad_()
+    result, exact = Tanh()(values), values.double().tanh()
+    result.sum().backward()
+    torch.testing.assert_close(result.double(), exact, atol=2e-7, rtol=0)
+    torch.testing.assert_close(values.grad.double(), 1 - exact.square(), atol=5e-7, rtol=0)
+
+
+def test_a_narrow_layer_is_a_linear_one():
+    narrow, usual, values = NarrowLinear(3, 8), nn.Linear(3, 8), torch.randn(50, 3)
+    usual.load_state_dict(narrow.state_dict())
+    for layer in (narrow, usual):
+        layer(values).square().sum().backward()
+    torch.testing.assert_close((narrow(values), narrow.weight.grad), (usual(values), usual.weight.grad))
