@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import trainers
-from measure import measure
 
 import convoy
+import trainers
+from measure import measure
 
 
 def mean_return(summary):
@@ -69,6 +69,7 @@ class Task(NamedTuple):
 
 
 HIDDEN = "env=cartpole env.hide_velocity=true"
+FORAGING = "lbforaging:Foraging-2s-8x8-2p-2f-coop-v3"
 TASKS = {
     "sumo_ppo": Task("env=sumo algo=ppo", "delay / max_pressure's", delay_over("max_pressure"), "<=", 0.85),
     "sumo_cc_ppo": Task(
@@ -90,6 +91,7 @@ TASKS = {
     "tictactoe": Task(
         "env=pettingzoo env.id=classic/tictactoe-v3", "wins against random", wins_against_random, ">=", 0.9
     ),
+    "foraging": Task(f"env=gymnasium env.id={FORAGING} algo=qmix", "return", mean_return, ">=", 0.95, 1800),
     "pendulum": Task("env=gymnasium env.id=Pendulum-v1 env.n_agents=2", "return per agent", per_agent, ">=", -250),
 }
 SIGNS = {"<": operator.lt, "<=": operator.le, ">=": operator.ge, "==": operator.eq}
