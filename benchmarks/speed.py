@@ -1,80 +1,112 @@
-"""Convoy beside RLlib's own PPO on the reference work, in turns, each in a fresh process. Use an idle machine.
+"""Convoy beside RLlib's own PPO, BenchMARL and the simulator alone: in turns, each in a fresh process.
 
-Exits with 1 if a ratio is below its target.
+Use an idle machine. Exits with 1 if a ratio is below its target.
 """
 
 import argparse
-import os
 import statistics
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
 
-from convoy.runs.metrics import read_metrics
+from measure import in_turns, measure, median_and_range, print_head, print_row
+from trainers import alone, benchmarl, convoy, rllib
 
-HERE = Path(__file__).parent
+ITERATIONS = 5  # the same for all, since the cost of a step changes as the policy learns
+reference = partial(convoy, "experiment=reference", f"stop.iterations={ITERATIONS}")
+VMAS = "env=vmas", "env.id=simple_spread", "env.max_steps=25", "+env.kwargs.continuous_actions=false"
 
 
 class Work(NamedTuple):
-    peer_task: str
-    warm_up: int  # iterations left out, on both sides
-    iterations: int
-    target: float
+    trainers: dict
+    targets: dict  # the least ratio of speeds, by (ours, theirs)
+    warm_up: int = 1  # iterations left out
 
 
-# Both sides get the same number of iterations, since the cost of a step changes as the policy learns.
 WORK = {
-    "cartpole": Work("cartpole", 1, 4, 10),
-    "spread": Work("spread", 1, 4, 2.5),
-    "sumo": Work("sumo-traci", 0, 1, 6),
+    "cartpole": Work(
+        {
+            "ppo": reference("env=cartpole"),
+            "RLlib's PPO": rllib("cartpole", ITERATIONS - 1),
+            "simulator alone": alone("cartpole", 50),
+        },
+        {("ppo", "RLlib's PPO"): 25},
+    ),
+    "spread": Work(
+        {
+            "ppo": reference("env=spread"),
+            "RLlib's PPO": rllib("spread", ITERATIONS - 1),
+            "BenchMARL's IPPO": benchmarl("ippo", "mpe2", ITERATIONS),
+            "simulator alone": alone("spread", ITERATIONS),
+        },
+        {("ppo", "RLlib's PPO"): 3, ("ppo", "BenchMARL's IPPO"): 3, ("ppo", "simulator alone"): 0.8},
+    ),
+    "vmas": Work(
+        {
+            "ppo": reference(*VMAS),
+            "BenchMARL's IPPO": benchmarl("ippo", "vmas", ITERATIONS),
+            "cc_ppo": reference(*VMAS, "algo=cc_ppo"),
+            "BenchMARL's MAPPO": benchmarl("mappo", "vmas", ITERATIONS),
+            "simulator alone": alone("vmas", ITERATIONS),
+        },
+        {("ppo", "BenchMARL's IPPO"): 1.5, ("cc_ppo", "BenchMARL's MAPPO"): 1.5},
+    ),
+    "sumo": Work(
+        {"ppo": reference("env=sumo", "stop.iterations=1"), "RLlib's PPO": rllib("sumo-traci", 1)},
+        {("ppo", "RLlib's PPO"): 6},
+        warm_up=0,
+    ),
 }
 
-
-def output_of(*command, home):
-    # RLlib's own algorithms leave a folder in HOME.
-    environment = os.environ | {"HOME": home, "OMP_NUM_THREADS": "1"}
-    done = subprocess.run([sys.executable, *command], env=environment, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
-    return done.stdout
+SOLVED = 4 * 475  # the four poles' return, as a mean over the latest 32 training episodes
+RLLIB_AT_ITS_BEST = {}
 
 
-def convoy_speed(env, work, scratch):
-    keys = f"env={env}", f"stop.iterations={work.warm_up + work.iterations}", f"run_dir='{scratch}/run'"
-    output_of(HERE.parent / "src" / "main.py", "experiment=reference", *keys, home=scratch)
-    rows = [{"env_steps": 0, "seconds": 0}, *read_metrics(Path(scratch, "run"))]
-    start, end = rows[work.warm_up], rows[-1]
-    return (end["env_steps"] - start["env_steps"]) / (end["seconds"] - start["seconds"])
+def equal_work(name, repeats):
+    """Whether each of its ratios meets its target."""
+    work, speeds = WORK[name], {}
+    print_head(name, "Env steps/s", "Start-up, s", "Peak memory, GiB")
+    for trainer, runs in in_turns(work.trainers, repeats).items():
+        speeds[trainer] = [run.speed(work.warm_up) for run in runs]
+        print_row(trainer, median_and_range(speeds[trainer], 1 if name == "sumo" else 0), *overheads(runs))
+    print()
+    return [judge(f"{a} / {b}", speeds[a], speeds[b], target) for (a, b), target in work.targets.items()]
 
 
-def peer_speed(work, scratch):
-    output = output_of(HERE / "peers" / "stock_rllib.py", work.peer_task, str(work.iterations), home=scratch)
-    return float(output.split()[-1])
+def race(repeats):
+    """Each at its best settings, on a new seed in each turn."""
+    ours, theirs = [], []
+    for seed in range(repeats):
+        ours.append(measure(convoy("experiment=sprint", f"seed={seed}", "wandb.mode=disabled")))
+        theirs.append(measure(rllib("cartpole", 300, seed=seed, stop_return=SOLVED, settings=RLLIB_AT_ITS_BEST)))
+    print_head("cartpole to 475 a pole", "Training, s", "Env steps", "Start-up, s", "Peak memory, GiB")
+    seconds = {}
+    for trainer, runs in {"ppo": ours, "RLlib's PPO": theirs}.items():
+        seconds[trainer] = [run.seconds_to(SOLVED) for run in runs]
+        steps = median_and_range([run.rows[-1]["env_steps"] for run in runs])
+        print_row(trainer, median_and_range(seconds[trainer], 1), steps, *overheads(runs))
+    print()
+    return [judge("RLlib's time / ppo's", seconds["RLlib's PPO"], seconds["ppo"], 10)]
 
 
-def spread(speeds):
-    return f"{statistics.median(speeds):,.1f} ({min(speeds):,.1f} to {max(speeds):,.1f})"
+def overheads(runs):
+    return median_and_range([run.start_up for run in runs], 1), f"{statistics.median(run.memory for run in runs):.2f}"
+
+
+def judge(name, numerators, denominators, target):
+    ratio = statistics.median(numerators) / statistics.median(denominators)
+    print(f"- {name}: {ratio:.2f} (target {target}: {'met' if ratio >= target else 'MISSED'})", flush=True)
+    return ratio >= target
 
 
 def main():
+    parts = {name: partial(equal_work, name) for name in WORK} | {"race": race}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--envs", nargs="+", choices=WORK, default=list(WORK))
+    parser.add_argument("--envs", nargs="+", choices=parts, default=list(parts), help="race is cartpole's time to 475")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    print("| Work | Convoy, env steps/s | RLlib's own PPO | Ratio | Target |\n|---|---|---|---|---|")
-    met = True
-    for env in options.envs:
-        work, ours, theirs = WORK[env], [], []
-        for _ in range(options.repeats):
-            with tempfile.TemporaryDirectory() as scratch:
-                ours.append(convoy_speed(env, work, scratch))
-                theirs.append(peer_speed(work, scratch))
-        ratio = statistics.median(ours) / statistics.median(theirs)
-        met &= ratio >= work.target
-        print(f"| {work.peer_task} | {spread(ours)} | {spread(theirs)} | {ratio:.1f} | {work.target} |", flush=True)
-    return 0 if met else 1
+    verdicts = [met for name in options.envs for met in parts[name](options.repeats)]
+    return 0 if all(verdicts) else 1
 
 
 if __name__ == "__main__":
