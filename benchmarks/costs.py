@@ -14,10 +14,9 @@ from itertools import pairwise
 from pathlib import Path
 from unittest.mock import patch
 
+import convoy
 import trainers
 from measure import in_turns, measure, median_and_range, print_head, print_row
-
-import convoy
 
 reference = partial(trainers.convoy, "experiment=reference", "env=cartpole")
 

@@ -12,17 +12,17 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
-from measure import measure, median_and_range, print_head, print_row
-from trainers import benchmarl, convoy, rllib
 
 from convoy.runs.metrics import read_metrics
+from measure import measure, median_and_range, print_head, print_row
+from trainers import benchmarl, convoy, rllib
 
 STEPS, BATCH = 1_000_000, 1600
 WINDOW = 50_000  # env steps that a point is the mean over
 BENCHMARL_SECONDS = 600  # longer than our million steps take
 OURS = ("ppo", "cc_ppo", "qmix")
 
-# The peers get the batch, epochs and discounts of conf/tuned/spread.yaml, which suit the task far better than their own.
+# The peers get the batch, epochs and discounts of conf/tuned/spread.yaml, which suit the task better than their own.
 RLLIB = {
     "train_batch_size_per_learner": BATCH,
     "minibatch_size": 3 * BATCH // 4,  # of agent steps

@@ -59,7 +59,18 @@ WORK = {
 }
 
 SOLVED = 4 * 475  # the four poles' return, as a mean over the latest 32 training episodes
-RLLIB_AT_ITS_BEST = {}
+PPO_AT_ITS_BEST = "env=cartpole", f"stop.return={SOLVED}", "eval.episodes=0", "eval.every_env_steps=null"
+RLLIB_AT_ITS_BEST = {  # the quickest of those tried on seed 10, among them RLlib's tuned example
+    "train_batch_size_per_learner": 1024,
+    "minibatch_size": 1024,
+    "num_epochs": 4,
+    "gamma": 0.98,
+    "lambda_": 0.95,
+    "lr": 3e-3,
+    "grad_clip": 0.5,
+    "use_kl_loss": False,
+    "vf_clip_param": 1e6,
+}
 
 
 def equal_work(name, repeats):
@@ -77,7 +88,7 @@ def race(repeats):
     """Each at its best settings, on a new seed in each turn."""
     ours, theirs = [], []
     for seed in range(repeats):
-        ours.append(measure(convoy("experiment=sprint", f"seed={seed}", "wandb.mode=disabled")))
+        ours.append(measure(convoy(*PPO_AT_ITS_BEST, f"seed={seed}", "wandb.mode=disabled")))
         theirs.append(measure(rllib("cartpole", 300, seed=seed, stop_return=SOLVED, settings=RLLIB_AT_ITS_BEST)))
     print_head("cartpole to 475 a pole", "Training, s", "Env steps", "Start-up, s", "Peak memory, GiB")
     seconds = {}
