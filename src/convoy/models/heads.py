@@ -96,7 +96,7 @@ class StochasticHead(Head):
 
     def judge(self, scores: Tensor, mask: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of `action` and the policy's entropy, both [..., n]."""
-        blocks = self._log_softmax(scores, mask)
+        blocks = [_log_softmax_of_many(block) for block in self._by_block(scores, mask)]
         entropies = [-(block.exp() * block).sum((-2, -1)) for block in blocks]
         if self.amounts:
             per_agent = ((self.log_std + 0.5 + _LOG_ROOT_TWO_PI) * self.real_amounts).sum(-1)  # [n]
@@ -136,6 +136,13 @@ class ValueHead(Head):
     def value(self, scores: Tensor, action: Tensor) -> Tensor:
         """[..., n]"""
         return self._pick(self._by_block(scores), action) / self.choices
+
+
+def _log_softmax_of_many(scores: Tensor) -> Tensor:
+    """Over the last axis. If that is short, the CPU is several times faster with the rows side by side."""
+    if scores.is_cpu and scores.shape[-1] < 16:
+        return scores.movedim(-1, 0).log_softmax(0).movedim(0, -1)
+    return scores.log_softmax(-1)
 
 
 HEADS = {"stochastic": StochasticHead, "value": ValueHead}

@@ -10,12 +10,15 @@ HIDDEN_GAIN = math.sqrt(2)
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
+# PyTorch's tanh is Intel's. On AMD's processors it is twice as slow as the detour below; on Intel's, twice as fast.
+SLOW_TANH = "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
+
 
 class Tanh(nn.Tanh):
-    """On the CPU as 2 sigmoid(2x) - 1, which PyTorch computes over twice as fast, and to within 2e-7."""
+    """Where it is quicker, as 2 sigmoid(2x) - 1, which is exact to 2e-7."""
 
     def forward(self, values: Tensor) -> Tensor:
-        if torch.compiler.is_exporting() or not values.is_cpu or values.numel() < 4096:
+        if not SLOW_TANH or torch.compiler.is_exporting() or not values.is_cpu or values.numel() < 4096:
             return values.tanh()
         return _QuickTanh.apply(values) if values.requires_grad else _quick_tanh(values)
 
