@@ -16,6 +16,7 @@ run_dir: null # null makes a new folder in outputs/; a folder that holds a run i
 init_from: null # another run's folder, whose policies this one starts from
 force: false # resume even though the config has changed
 use_tuned: true # apply the settings in conf/tuned/ that match this run
+tuned_edition: 2 # leaves out those with a later `since`; a run that is resumed keeps its own
 runs: null # mode=report compares all runs under this folder
 group_by: null # by this key or list of keys; null takes those that differ
 

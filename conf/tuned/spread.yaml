@@ -1,5 +1,6 @@
 # An episode has 25 steps and a reward at each, so a short horizon is enough, and learns several times as fast.
 when: {env.name: spread}
+since: 2
 
 variants:
   - when: {algo.name: [ppo, cc_ppo]}

@@ -15,6 +15,7 @@ variants:
     eval: {every_env_steps: 3600}
   # One set for all RESCO maps. Their demand changes through the hour, and some queues reach the edge of the map.
   - when: {env.map: [grid4x4, arterial4x4, "cologne*", "ingolstadt*"], env.sumocfg: null, env.net: null}
+    since: 2
     env: {reward: delay, episode_seconds: null, detector_meters: 100}
     stop: {env_steps: 54_000, seconds: 1200}
     eval: {every_env_steps: 9000}

@@ -14,6 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from convoy.config import overrides
+from convoy.config.editions import FIRST, edition_of
 from convoy.config.locations import GROUPS, choices, conf_dirs
 from convoy.config.overlays import Overlay, read_experiment, tuned_overlays
 from convoy.config.schema import validate
@@ -45,8 +46,15 @@ def compose(*typed: str) -> DictConfig:
             overrides.apply(config, override)
         return config
 
-    draft = layered([overlay for overlay in experiment if not overlay.conditions])
-    candidates = [*(tuned_overlays() if draft.get("use_tuned") else []), *experiment]
+    unconditional = [overlay for overlay in experiment if not overlay.conditions]
+    draft = layered(unconditional)
+    run_dir = OmegaConf.select(draft, "run_dir", throw_on_resolution_failure=False)
+    if run_dir is not None and (began_with := edition_of(run_dir)) is not None:
+        OmegaConf.update(defaults, "tuned_edition", began_with, force_add=True)
+        draft = layered(unconditional)
+    edition = draft.get("tuned_edition", FIRST)
+    tuned = tuned_overlays(edition) if draft.get("use_tuned") and isinstance(edition, int) else []
+    candidates = [*tuned, *experiment]
     config = layered([overlay for overlay in candidates if overlay.matches(draft)])
     validate(config)
     return config

@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 from omegaconf import DictConfig, OmegaConf
 
+from convoy.config.editions import FIRST
 from convoy.config.locations import GROUPS, choices
 from convoy_envs.refusal import Refusal, suggest
 
@@ -20,6 +21,7 @@ from convoy_envs.refusal import Refusal, suggest
 class Overlay:
     conditions: dict[str, Any]  # config key -> a value, a pattern, or a list of them
     values: dict[str, Any]
+    since: int = FIRST  # the edition of the tuned settings that brought it
 
     def matches(self, config: DictConfig) -> bool:
         return all(
@@ -35,8 +37,9 @@ class Overlay:
         return any(key.startswith(f"{group}.") for key in self.conditions)
 
 
-def tuned_overlays() -> list[Overlay]:
-    return [overlay for file in choices("tuned").values() for overlay in _unfold(_read(file), {})]
+def tuned_overlays(edition: int | None = None) -> list[Overlay]:
+    every = (overlay for file in choices("tuned").values() for overlay in _unfold(_read(file), {}))
+    return [overlay for overlay in every if edition is None or overlay.since <= edition]
 
 
 def read_experiment(name: str, heirs: tuple[str, ...] = ()) -> tuple[dict[str, str], list[Overlay]]:
@@ -70,9 +73,11 @@ def _read(file: Path) -> dict[str, Any]:
     return {str(key): value for key, value in node.items()}
 
 
-def _unfold(node: dict[str, Any], inherited: dict[str, Any]) -> Iterator[Overlay]:
+def _unfold(node: dict[str, Any], inherited: dict[str, Any], since: int = FIRST) -> Iterator[Overlay]:
     conditions = inherited | node.pop("when", {})
     variants = node.pop("variants", [])
-    yield Overlay(conditions, node)
+    if not isinstance(since := node.pop("since", since), int):
+        raise Refusal(f"`since: {since}` must be a whole number: the tuned_edition from which these settings apply.")
+    yield Overlay(conditions, node, since)
     for variant in variants:
-        yield from _unfold(variant, conditions)
+        yield from _unfold(variant, conditions, since)

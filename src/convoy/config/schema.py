@@ -11,6 +11,7 @@ from pydantic import Field, SerializeAsAny, field_validator, model_validator
 from convoy.config.algorithms import AlgoConfig
 from convoy.config.cluster import ClusterConfig
 from convoy.config.components import locate
+from convoy.config.editions import FIRST
 from convoy.config.env_files import with_absolute_files
 from convoy.config.locations import expose_user_envs
 from convoy.config.messages import explain
@@ -111,6 +112,7 @@ class Config(Section):
     init_from: Path | None
     force: bool
     use_tuned: bool
+    tuned_edition: Natural = FIRST
     runs: Path | None
     group_by: list[str] | None
     env: EnvConfig

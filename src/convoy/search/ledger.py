@@ -10,6 +10,7 @@ from convoy_envs.refusal import Refusal
 
 # Scores stay comparable when these change.
 _FREE = ("run_dir", "force", "cluster", "wandb", "limits", "eval", "checkpoint", "search.trials", "search.parallel")
+_INDIRECT = "tuned_edition"  # the settings that it changes are compared themselves
 
 
 @dataclass
@@ -57,7 +58,7 @@ class Ledger:
 
 
 def _differences(before: Any, now: Any, key: str = "") -> list[str]:
-    if key in _FREE or before == now:
+    if key in (*_FREE, _INDIRECT) or before == now:
         return []
     if not (isinstance(before, dict) and isinstance(now, dict)):
         return [key]

@@ -44,7 +44,7 @@ def search(typed: Sequence[str]) -> int:
         raise Refusal("A search needs a budget for each trial. Set stop.env_steps, stop.iterations or stop.seconds.")
     # A core does more as a trial of its own than as a runner, so trials have runners only if they are asked for.
     in_driver = ["cluster.runners=0"] if config.cluster.runners is None else []
-    space = Space(config.search, [*typed, *in_driver])
+    space = Space(config.search, [*typed, *in_driver, f"++tuned_edition={config.tuned_edition}"])
     space.check()
     with handling_signals(), interruptible():
         check(compose(*space.typed))

@@ -22,6 +22,7 @@ IGNORED = (
     "mode",
     "force",
     "runs",
+    "tuned_edition",  # the settings that it changes are keys themselves
     "group_by",
     "report",
     "wandb",
