@@ -1,18 +1,14 @@
-"""The command line: help, modes, messages and exit status."""
+"""The command line: help, flags and modes."""
 
 import argparse
-import errno
 import importlib
-import signal
-import sys
-import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import convoy
 from convoy.config.help import help_text
-from convoy.errors import Diverged, Interrupted, Refusal
+from convoy.exits import FAILED, REFUSED, SIGNALLED, exit_status
 
-FAILED, REFUSED, SIGNALLED = 1, 2, 128
+__all__ = ["FAILED", "ON_SAVED_RUNS", "REFUSED", "SIGNALLED", "exit_status", "main", "run", "typed_mode"]
 
 # These modes start from the config that a run has saved, so nothing is composed for them.
 ON_SAVED_RUNS = {"eval": "evaluate", "export": "export", "report": "report"}
@@ -60,23 +56,6 @@ def typed_mode(overrides: Sequence[str]) -> str | None:
     return modes[-1].strip("'\" ") if modes else None
 
 
-def exit_status(job: Callable[[], int | None]) -> int:
-    """Run `job`. What has a known cause gets a message, and only a fault in code a traceback."""
-    try:
-        return job() or 0
-    except Refusal as refusal:
-        return _complain(f"Refused: {refusal}", REFUSED)
-    except Diverged as diverged:
-        return _complain(f"Diverged: {diverged}", FAILED)
-    except KeyboardInterrupt as interrupt:
-        number = interrupt.number if isinstance(interrupt, Interrupted) else signal.SIGINT
-        return _complain(f"Stopped by {signal.Signals(number).name}.", SIGNALLED + number)
-    except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return _complain(f"The disk is full: {error}. Older checkpoints are whole; free space, and resume.", FAILED)
-        return _complain(traceback.format_exc().rstrip(), FAILED)
-
-
 def _sweep(overrides: Sequence[str]) -> int:
     from convoy.sweeps.sweep import sweep
 
@@ -87,8 +66,3 @@ def _print_config(overrides: Sequence[str]) -> None:
     from omegaconf import OmegaConf
 
     print(OmegaConf.to_yaml(convoy.compose(*overrides), resolve=True), end="")
-
-
-def _complain(message: str, status: int) -> int:
-    print(message, file=sys.stderr)
-    return status

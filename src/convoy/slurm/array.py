@@ -22,8 +22,8 @@ from omegaconf import DictConfig, OmegaConf
 from submitit import SlurmJob
 from submitit.core.utils import FailedJobError
 
-from convoy.cli import FAILED, exit_status
 from convoy.cluster.signals import handling_signals, interruptible
+from convoy.exits import FAILED, exit_status
 from convoy.slurm import commands, snapshot
 from convoy.slurm.job import run_job
 from convoy.slurm.site import read_site

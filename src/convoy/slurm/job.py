@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from convoy.cli import REFUSED, SIGNALLED, exit_status
 from convoy.config.compose import compose
 from convoy.config.locations import project_root
 from convoy.config.schema import validate
+from convoy.exits import REFUSED, SIGNALLED, exit_status
 from convoy.slurm import commands
 from convoy.slurm.ray_cluster import ray_cluster
 from convoy.slurm.snapshot import taken_at

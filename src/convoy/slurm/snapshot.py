@@ -11,8 +11,8 @@ from datetime import datetime
 from pathlib import Path
 
 import convoy_envs
-from convoy.cli import exit_status
 from convoy.config.locations import conf_dirs, project_root, source_root
+from convoy.exits import exit_status
 from convoy.runs.provenance import FROZEN, git_state
 from convoy.slurm import commands
 from convoy_envs.refusal import Refusal

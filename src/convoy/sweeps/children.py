@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from convoy.cli import SIGNALLED
 from convoy.cluster.signals import STOP_SIGNALS, keeping_handlers
+from convoy.exits import SIGNALLED
 
 
 def python_module(name: str) -> list[str]:

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from convoy.cli import FAILED, REFUSED
 from convoy.config import overrides
+from convoy.exits import FAILED, REFUSED
 from convoy.sweeps.jobs import Job, expand, text_override
 from convoy.sweeps.local import jobs_at_once, run_here
 from convoy.sweeps.settings import SweepSettings
