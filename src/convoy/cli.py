@@ -1,6 +1,7 @@
 """The command line: help, flags and modes."""
 
 import argparse
+import gc
 import importlib
 from collections.abc import Sequence
 
@@ -24,6 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.help:
         print(help_text())
         return 0
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)  # full collections would slow down the large imports
     if options.cfg:
         swallowed = [options.cfg] if "=" in options.cfg else []
         return exit_status(lambda: _print_config([*swallowed, *options.overrides]))

@@ -64,6 +64,16 @@ def test_stacking_policies_and_skipping_the_absent_change_no_loss_or_gradient(ov
     torch.testing.assert_close(quick, loss_and_gradient(trainer, batch), atol=1e-5, rtol=1e-4)
 
 
+@pytest.mark.parametrize("rows", [1, 50])
+@pytest.mark.parametrize("overrides", [f"{POLES} model=gru", f"{POLES} {PAIRS} algo=cc_ppo"])
+def test_a_critic_in_parts_changes_no_loss_or_gradient(overrides, rows, monkeypatch):
+    lab = unlike_lab(overrides)
+    lesson, _ = lab.trainer.lesson(lab.sample().without_padding(lab.trainer.layout))
+    whole = loss_and_gradient(lab.trainer, lesson)
+    monkeypatch.setattr(critics, "ROWS_AT_ONCE", rows)
+    torch.testing.assert_close(loss_and_gradient(lab.trainer, lesson), whole, atol=1e-5, rtol=1e-4)
+
+
 @pytest.mark.parametrize("overrides", CASES)
 def test_a_frozen_player_chooses_as_the_actors_do(overrides):
     lab = unlike_lab(overrides)

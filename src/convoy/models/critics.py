@@ -3,6 +3,7 @@
 Your own critic takes `layout` and `model`, then its YAML keys.
 """
 
+from operator import itemgetter
 from typing import Any, Literal
 
 import torch
@@ -16,6 +17,9 @@ from convoy.models.stacks import Stack, stackable
 from convoy.models.teams import TeamView
 from convoy.spaces.frames import Frames, joined, keep
 from convoy.spaces.layout import Layout, PolicyLayout
+from convoy_envs.trees import map_tree
+
+ROWS_AT_ONCE = 8192  # on the CPU; larger layers leave its cache, and the system maps their memory anew at each step
 
 
 class PolicyCritic(nn.Module):
@@ -52,6 +56,14 @@ class OwnCritic(nn.Module):
         return None
 
     def forward(self, frames: Frames, action: tuple[Tensor, ...]) -> Tensor:
+        alive, axis = frames.alive, frames.alive.ndim - 2
+        if not alive.is_cpu or axis < 0 or alive.numel() < 2 * ROWS_AT_ONCE:
+            return self._values(frames, action)
+        size = max(1, ROWS_AT_ONCE * alive.shape[axis] // alive.numel())
+        cuts = [(*[slice(None)] * axis, slice(start, start + size)) for start in range(0, alive.shape[axis], size)]
+        return torch.cat([self._values(*map_tree(itemgetter(cut), (frames, action))) for cut in cuts], axis)
+
+    def _values(self, frames: Frames, action: tuple[Tensor, ...]) -> Tensor:
         context, skip, values = self.context(frames, action), not self.values_the_absent, []
         critics: list[Any] = list(self.policies)
         for run, agents in self.runs:
