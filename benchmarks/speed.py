@@ -59,14 +59,18 @@ WORK = {
 }
 
 SOLVED = 4 * 475  # the four poles' return, as a mean over the latest 32 training episodes
-PPO_AT_ITS_BEST = "env=cartpole", f"stop.return={SOLVED}", "eval.episodes=0", "eval.every_env_steps=null"
-RLLIB_AT_ITS_BEST = {  # the quickest of those tried on seed 10, among them RLlib's tuned example
+# For each, the quickest of the settings tried from seed 10 on. RLlib's tuned example was among its own.
+PPO_AT_ITS_BEST = (
+    "env=cartpole model.hidden=[32] model.agent_id=false algo.batch_size=1024 algo.lr=1e-2 algo.gamma=0.98 "
+    f"algo.entropy=0 stop.return={SOLVED} eval.episodes=0 eval.every_env_steps=null wandb.mode=disabled"
+)
+RLLIB_AT_ITS_BEST = {
+    "model": {"fcnet_hiddens": [32]},
     "train_batch_size_per_learner": 1024,
     "minibatch_size": 1024,
-    "num_epochs": 4,
+    "lr": 1e-2,
     "gamma": 0.98,
     "lambda_": 0.95,
-    "lr": 3e-3,
     "grad_clip": 0.5,
     "use_kl_loss": False,
     "vf_clip_param": 1e6,
@@ -88,7 +92,7 @@ def race(repeats):
     """Each at its best settings, on a new seed in each turn."""
     ours, theirs = [], []
     for seed in range(repeats):
-        ours.append(measure(convoy(*PPO_AT_ITS_BEST, f"seed={seed}", "wandb.mode=disabled")))
+        ours.append(measure(convoy(*PPO_AT_ITS_BEST.split(), f"seed={seed}")))
         theirs.append(measure(rllib("cartpole", 300, seed=seed, stop_return=SOLVED, settings=RLLIB_AT_ITS_BEST)))
     print_head("cartpole to 475 a pole", "Training, s", "Env steps", "Start-up, s", "Peak memory, GiB")
     seconds = {}

@@ -7,6 +7,7 @@ import argparse
 import json
 import math
 import os
+import statistics
 from pathlib import Path
 
 from logbook import Logbook
@@ -44,6 +45,14 @@ def make_env(task):
     return ParallelPettingZooEnv(sumo_rl.parallel_env(**files, num_seconds=3600, sumo_warnings=False))
 
 
+LATEST = 32  # episodes that a mean return is over at least, as Convoy's is; RLlib's own is over one iteration
+returns = []  # of every episode so far
+
+
+def note_return(*, episode, prev_episode_chunks, **_):
+    returns.append(sum(chunk.get_return() for chunk in (*(prev_episode_chunks or ()), episode)))
+
+
 def build(task, seed, settings):
     import torch
     from ray.rllib.algorithms.ppo import PPOConfig
@@ -61,7 +70,7 @@ def build(task, seed, settings):
         .multi_agent(policies={"shared"}, policy_mapping_fn=lambda *_, **__: "shared")
         .rl_module(model_config=DefaultModelConfig(**model))
         .training(train_batch_size_per_learner=batch, minibatch_size=batch * AGENTS[task] // 4, num_epochs=4)
-        .reporting(metrics_num_episodes_for_smoothing=32)  # as many as Convoy's mean return is over
+        .callbacks(on_episode_end=note_return)
         .debugging(seed=seed)
         .experimental(_validate_config=False)  # the check compares agent rows with env steps
         .update_from_dict({key: value for key, value in settings.items() if key != "model"})
@@ -73,8 +82,8 @@ def measure(task, iterations, *, out=None, seed=None, settings=None, stop_return
     algo = build(task, seed, settings or {})
     warm_up, logbook = int(not task.startswith("sumo")), Logbook(out)
     for _ in range(warm_up + iterations):
-        sampled = algo.train()["env_runners"]
-        mean_return = float(sampled.get("episode_return_mean", math.nan))
+        before, sampled = len(returns), algo.train()["env_runners"]
+        mean_return = statistics.fmean(returns[-max(LATEST, len(returns) - before) :] or [math.nan])
         logbook.write(int(sampled["num_env_steps_sampled"]), None if math.isnan(mean_return) else mean_return)
         if mean_return >= stop_return and len(logbook.rows) > warm_up:
             break
