@@ -70,18 +70,22 @@ class DiffWaitingTime(Reward):
     def __init__(self, network: Network) -> None:
         super().__init__(network)
         self._previous: Floats = np.zeros(len(network.junctions))  # [N]
-        self._waits: dict[str, dict[int, float]] = {}  # by vehicle, then by lane
+        # Only of vehicles that have waited: their seconds on each lane, and the sum of those when last seen.
+        self._waits: dict[tuple[str, int], float] = {}
+        self._waited: dict[str, float] = {}
 
     def __call__(self, traffic: Traffic) -> Floats:
-        waited_in_all = traffic.sumo.vehicle.getAccumulatedWaitingTime
+        waited_in_all, waits, waited = traffic.sumo.vehicle.getAccumulatedWaitingTime, self._waits, self._waited
         by_lane = []
         for lane, names in enumerate(traffic.vehicle_ids):
             total = 0.0
             for name in names:
-                waits = self._waits.setdefault(name, {})
-                waits[lane] = 0.0  # so that the sum below is over the other lanes
-                waits[lane] = waited_in_all(name) - sum(waits.values())
-                total += waits[lane]
+                if (now := waited_in_all(name)) or name in waited:
+                    here = waits.get((name, lane), 0.0)
+                    if added := now - waited.get(name, 0.0):
+                        here = waits[name, lane] = here + added
+                        waited[name] = now
+                    total += here
             by_lane.append(total)
         previous, self._previous = self._previous, self.network.incoming.sum(np.array(by_lane)) / 100
         return previous - self._previous
