@@ -59,7 +59,7 @@ WORK = {
 }
 
 SOLVED = 4 * 475  # the four poles' return, as a mean over the latest 32 training episodes
-# For each, the quickest of the settings tried from seed 10 on. RLlib's tuned example was among its own.
+# For each, the best of the settings tried from seed 10 on. RLlib's tuned example was among its own.
 PPO_AT_ITS_BEST = (
     "env=cartpole model.hidden=[32] model.agent_id=false algo.batch_size=1024 algo.lr=2e-2 algo.gamma=0.98 "
     f"algo.epochs=2 algo.entropy=0 stop.return={SOLVED} eval.episodes=0 eval.every_env_steps=null wandb.mode=disabled"
