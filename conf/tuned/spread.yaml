@@ -5,7 +5,6 @@ since: 2
 variants:
   - when: {algo.name: [ppo, cc_ppo]}
     algo: {batch_size: 1600, epochs: 8, gamma: 0.9, gae_lambda: 0.8, lr: [[0, 2e-3], [1_000_000, 1e-4]]}
-    stop: {env_steps: 1_000_000}
     eval: {every_env_steps: 200_000}
   - when: {algo.name: [qmix, vdn, iql]}
     model: {hidden: [128, 128], activation: relu}
@@ -15,5 +14,4 @@ variants:
       minibatch_size: 64
       gamma: 0.9
       epsilon: [[0, 1.0], [50_000, 0.05]]
-    stop: {env_steps: 1_000_000}
     eval: {every_env_steps: 200_000}

@@ -9,8 +9,18 @@ from convoy.runs.files import FORMAT, read_json, write_json
 from convoy_envs.refusal import Refusal
 
 # Scores stay comparable when these change.
-_FREE = ("run_dir", "force", "cluster", "wandb", "limits", "eval", "checkpoint", "search.trials", "search.parallel")
-_INDIRECT = "tuned_edition"  # the settings that it changes are compared themselves
+_FREE = (
+    "run_dir",
+    "force",
+    "cluster",
+    "wandb",
+    "limits",
+    "eval",
+    "checkpoint",
+    "search.trials",
+    "search.parallel",
+    "tuned_edition",  # the settings that it changes are compared themselves
+)
 
 
 @dataclass
@@ -58,7 +68,7 @@ class Ledger:
 
 
 def _differences(before: Any, now: Any, key: str = "") -> list[str]:
-    if key in (*_FREE, _INDIRECT) or before == now:
+    if key in _FREE or before == now:
         return []
     if not (isinstance(before, dict) and isinstance(now, dict)):
         return [key]
