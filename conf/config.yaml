@@ -13,7 +13,7 @@ defaults:
 mode: train # or check, eval, export, report, tune
 seed: 0
 run_dir: null # null makes a new folder in outputs/; a folder that holds a run is resumed
-init_from: null # whose policies this run starts from: a run's or a checkpoint's folder, or wandb://ENTITY/PROJECT/NAME:ALIAS
+init_from: null # whose policies this run starts from: a run or a checkpoint, shipped://NAME or wandb://ENTITY/PROJECT/NAME:ALIAS
 force: false # resume even though the config has changed
 shared_reward: false # true if teammates are all paid the same reward, which reported returns then count once
 use_tuned: true # apply the settings in conf/tuned/ that match this run

@@ -29,6 +29,8 @@ class ExportedPolicy:
         self.memory: dict[str, np.ndarray] = {}
 
     def act(self, agent: str, obs: Any, mask: np.ndarray | None = None) -> Any:
+        if self.about.get("any_junction"):
+            return self._act_at_any_junction(agent, obs, mask)
         about, own = self.about, self.about["agents"][agent]
         inputs = {name: np.zeros([1, *port["shape"][1:]], port["dtype"]) for name, port in about["inputs"].items()}
         for name, path in about["observation"].items():
@@ -45,6 +47,15 @@ class ExportedPolicy:
             self.memory[agent] = outputs["next_memory"]
         (name,) = own["action"]
         return outputs[name][0]
+
+    def _act_at_any_junction(self, agent: str, table: np.ndarray, mask: np.ndarray) -> int:
+        """The sizes are free, so nothing is padded."""
+        inputs = {"obs": table[None], "action_mask": mask[None].astype(bool)}
+        if port := self.about["inputs"].get("memory"):
+            inputs["memory"] = self.memory.get(agent, np.zeros([1, port["shape"][1]], np.float32))
+        action, *memory = self.session.run(None, inputs)
+        self.memory |= {agent: it for it in memory}
+        return action[0]
 
 
 def make_env(keys: dict[str, Any]) -> pettingzoo.ParallelEnv:

@@ -3,16 +3,20 @@ _target_: convoy_envs.sumo.SumoEnv
 copies: null # one per runner: a process holds one simulation
 baselines: [fixed, actuated, random, greedy, max_pressure, max_pressure_queues]
 
-map: 4x4 # or grid4x4, arterial4x4, cologne1, cologne3, cologne8, ingolstadt1, ingolstadt7, ingolstadt21
+map: 4x4 # or grid4x4, arterial4x4, cologne1, cologne3, cologne8, ingolstadt1, ingolstadt7, ingolstadt21; generated
 sumocfg: null # your own scenario, in place of the map
 net: null # or your own network, with `routes`
 routes: null # a file or a list; with a map or a sumocfg, it replaces their demand
 demands: null # a list of route files or of sumocfgs for this network; each episode draws one
 demand_scale: null # multiplies the demand; a range such as [0.8, 1.2] is drawn from; null is the scenario's own
 signals: null # ids of the signals to control; null is all. The others keep their programs.
+networks: null # a list of sumocfgs or maps, in place of the map; episodes take them in turn
+generated_signals: [1, 9] # how many a town of map=generated has: a number or a range
+generated_rules: null # for keys below, lists of values; each training episode on a generated town draws from them
 
 observation: auto # junction on your own network, approaches on the maps; or detectors, or sumo-rl
-reward: time-loss # or delay, spillback; or sumo-rl's queue, pressure, average-speed, diff-waiting-time
+movements: false # true makes it a table of movements, for model=any_junction; several networks always have that
+reward: time-loss # or delay, spillback, root-delay; or sumo-rl's queue, pressure, average-speed, diff-waiting-time
 priority: null # weights in the reward by vehicle class, such as {bus: 20}; or occupancy
 detector_meters: 50 # how far before the stop line a vehicle counts as near; the length of generated detectors
 detector_faults: 0.0 # with observation=detectors, the chance that a lane's or a button is broken for an episode

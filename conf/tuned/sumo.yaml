@@ -51,5 +51,7 @@ variants:
         algo: {batch_size: 360, gamma: 0.85, lr: [[0, 2e-3], [54_000, 1e-4]]}
   - <<: *own_network
     when: {env.net: "*.*"}
+  - when: {model.name: any_junction}
+    env: {movements: true}
   - when: {algo.name: "rllib_*"}
     algo: {batch_size: 120}

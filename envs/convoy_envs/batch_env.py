@@ -44,6 +44,7 @@ class EnvSpec:
     # By slot, if a wrapper padded Discrete action spaces: how many options are real. The masks say so too.
     real_actions: Sequence[int | None] | None = None
     neighbours: Sequence[Sequence[int]] | None = None  # by slot, the slots that it hears from in `model=gnn`
+    many_tasks: bool = False  # episodes differ in their agents' number and rewards' scale, and should count alike
 
     @cached_property
     def kinds(self) -> list[Kind]:

@@ -1,8 +1,8 @@
 """Runs a trained controller, limits included, in a simulation that the user's own script drives."""
 
-import json
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ from traci.step import StepListener
 from convoy_envs.refusal import Refusal
 from convoy_envs.sumo.control.controller import Control, Settings
 from convoy_envs.sumo.control.signals import Signals
+from convoy_envs.sumo.exported import ExportedPolicy
+from convoy_envs.sumo.scenario.files import input_files
 from convoy_envs.sumo.scenario.library import Sumo
 
 MARK = "convoy.controller"  # libsumo keeps listeners across simulations, so each attachment marks its own simulation
@@ -20,15 +22,17 @@ MARK = "convoy.controller"  # libsumo keeps listeners across simulations, so eac
 class Attachment(StepListener):
     """SUMO calls `step` after each of the user's `simulationStep()`."""
 
-    def __init__(self, policy: Any, connection: Sumo) -> None:
-        policy = _Exported(Path(policy)) if isinstance(policy, str | os.PathLike) else policy
+    def __init__(self, policy: Any, connection: Sumo, keys: Mapping[str, Any] | None = None) -> None:
+        policy = ExportedPolicy(Path(policy)) if isinstance(policy, str | os.PathLike) else policy
         if not policy.env["_target_"].endswith(".SumoEnv") or policy.wrappers:
             raise Refusal("attach takes a policy that was trained with env=sumo and without wrappers.")
         if connection.vehicle.getIDList() or connection.person.getIDList():
             raise Refusal("Attach the policy before the first vehicle departs: taking over would skip a clearance.")
         self.sumo, self._policy = connection, policy
-        self._control = Control(connection, Settings.among(policy.env))
-        if sorted(self._control.agents) != sorted(map(str, policy.agents)):
+        self._control = _control_for(policy, connection, keys or {})
+        if getattr(policy, "any_junction", False):
+            policy.move_to(self._control.spec(connection))
+        elif not _has_its_signals(policy, self._control):
             raise Refusal(
                 f"The policy controls the signals {', '.join(map(str, policy.agents))}, and this simulation has "
                 f"{', '.join(self._control.agents)}. Load the network and the programs that it was trained on."
@@ -70,42 +74,18 @@ class Attachment(StepListener):
         self._next_decision += control.rules.decision
 
 
-class _Exported:
-    """The policies in a run's `export/`, on onnxruntime."""
+def _control_for(policy: Any, sumo: Sumo, keys: Mapping[str, Any]) -> Control:
+    """With the settings of training. On another network, a policy for any junction gets the rules of a real one."""
+    trained = Settings.among(policy.env)
+    if not getattr(policy, "any_junction", False):
+        return Control(sumo, trained.with_keys(keys, "attach: "))
+    if set(map(str, policy.agents)) <= set(sumo.trafficlight.getIDList()):
+        control = Control(sumo, trained.with_keys(keys, "attach: "))
+        if "signals" in keys or _has_its_signals(policy, control):
+            return control
+    elsewhere = replace(trained, net=input_files(sumo, "net-file")[0], signals=None, rules_file=None, movements=True)
+    return Control(sumo, elsewhere.with_keys(keys, "attach: "))
 
-    def __init__(self, path: Path) -> None:
-        import onnxruntime
 
-        folder = path.parent if path.is_file() else path / "export" if (path / "export").is_dir() else path
-        if not (files := sorted(folder.glob("*.onnx"))):
-            raise Refusal(f"There is no policy in {path}. Export the run with mode=export, or pass convoy.load(RUN).")
-        self._policies = [
-            (onnxruntime.InferenceSession(file), json.loads(file.with_suffix(".json").read_bytes())) for file in files
-        ]
-        self.env, self.wrappers = (self._policies[0][1][key] for key in ("env", "wrappers"))
-        self.agents = [agent for _, about in self._policies for agent in about["agents"]]
-
-    def reset(self) -> None:
-        self._inputs = [
-            {
-                name: np.zeros([len(about["agents"]), *it["shape"][1:]], it["dtype"])
-                for name, it in about["inputs"].items()
-            }
-            for _, about in self._policies
-        ]
-
-    def act(self, observations: Mapping[str, Any], infos: Mapping[str, Any] | None) -> dict[str, Any]:
-        actions = {}
-        for (session, about), inputs in zip(self._policies, self._inputs, strict=True):
-            for row, (agent, own) in enumerate(about["agents"].items()):
-                obs, mask = observations[agent], infos[agent]["action_mask"] if infos else None
-                if len(obs) != len(about["environment"]["signals"][agent]["observation"]):
-                    raise Refusal(f"Signal {agent!r} has other lanes or greens than the policy was trained on.")
-                inputs["obs"][row, : len(obs)], inputs["agent"][row] = obs, own["index"]
-                inputs["action_mask"][row, : None if mask is None else len(mask)] = True if mask is None else mask
-            outputs = dict(zip(about["outputs"], session.run(None, inputs), strict=True))
-            if "next_memory" in outputs:
-                inputs["memory"] = outputs["next_memory"]
-            for row, (agent, own) in enumerate(about["agents"].items()):
-                actions[agent] = outputs[next(iter(own["action"]))][row]
-        return actions
+def _has_its_signals(policy: Any, control: Control) -> bool:
+    return sorted(control.agents) == sorted(map(str, policy.agents))

@@ -5,42 +5,44 @@ import shutil
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from convoy_envs.batch_env import Actions, BatchEnv, Controller, EnvSpec, Sight, Step
+from convoy_envs.batch_env import Actions, BatchEnv, Controller, Sight, Step
 from convoy_envs.refusal import Refusal, suggest
 from convoy_envs.sumo.control.baselines import PROGRAMS, RULES
-from convoy_envs.sumo.control.controller import Control, Settings
+from convoy_envs.sumo.control.controller import Control, Seconds, Settings
 from convoy_envs.sumo.control.observations import ObservationName
 from convoy_envs.sumo.control.webster import webster
 from convoy_envs.sumo.episode import Episode
+from convoy_envs.sumo.generated import USUAL_SIGNALS
 from convoy_envs.sumo.measures.rewards import REWARDS, RewardName
 from convoy_envs.sumo.measures.survey import EDGE_DATA, SIGNAL_LOG
 from convoy_envs.sumo.scenario.additional import write_detectors, write_edge_data, write_programs, write_signal_logging
-from convoy_envs.sumo.scenario.demands import Demand, Demands, Scale
+from convoy_envs.sumo.scenario.demands import Demand, Scale
 from convoy_envs.sumo.scenario.gui import require_display
-from convoy_envs.sumo.scenario.neighbours import neighbours
-from convoy_envs.sumo.scenario.network import Indices
+from convoy_envs.sumo.scenario.network import Indices, Network
 from convoy_envs.sumo.scenario.programs import Program
-from convoy_envs.sumo.scenario.scenarios import choose_scenario
+from convoy_envs.sumo.scenario.scenarios import GENERATED
 from convoy_envs.sumo.scenario.simulation import SEED_LIMIT, Simulation
+from convoy_envs.sumo.sites import GeneratedSites, ListedSites, OneSite, Schedule, Site, Sites
 
 if TYPE_CHECKING:
     from convoy_envs.sumo.rendering import Renderer
 
-Seconds: TypeAlias = Annotated[int, Field(ge=1)]
+SEED_STRIDE = 8  # between the seeds of a run's evaluation episodes
 
 
 class SumoEnv(BatchEnv):
     """Holds the process's one simulation from when it is built until it is closed. conf/env/sumo.yaml has the keys."""
 
     one_per_process = True
+    runner = 0  # the number of the runner that holds it
 
     def __init__(
         self,
@@ -75,8 +77,14 @@ class SumoEnv(BatchEnv):
         priority: dict[str, Annotated[float, Field(ge=0)]] | Literal["occupancy"] | None = None,
         detector_faults: Annotated[float, Field(ge=0, le=1)] = 0.0,
         lockup_seconds: Seconds | None = None,
+        movements: bool = False,
+        networks: list[Path] | None = None,
+        generated_signals: int | tuple[int, int] = USUAL_SIGNALS,
+        generated_rules: dict[str, list[Any]] | None = None,
     ) -> None:
-        settings = Settings.among(locals())
+        generated = map == GENERATED and not (sumocfg or net) and networks is None
+        self._many = generated or networks is not None
+        settings = Settings.among(locals() | {"movements": movements or self._many})
         if copies != 1:
             raise Refusal(
                 f"env=sumo cannot run {copies} copies in one process, since libsumo holds one simulation. "
@@ -86,30 +94,22 @@ class SumoEnv(BatchEnv):
             require_display()
         self.copies = copies
         routes = [routes] if isinstance(routes, str | Path) else routes or (demands[:1] if net and demands else [])
-        options = choose_scenario(map, sumocfg, net, routes).options
-        self._demands = Demands(options, demands, demand_scale, begin_seconds)
-        self._simulation = simulation = Simulation(self._demands.options[0])
+        when = Schedule(routes, demands, demand_scale, begin_seconds, episode_seconds, eval_seconds, warmup_seconds)
+        self._simulation = simulation = Simulation()
         try:
-            simulation.start(seed=0, values=simulation.diverted_outputs() | self._demands.READ_AHEAD)
-            self._control = control = Control(simulation.sumo, settings)
-            linked = neighbours(simulation.sumo, control.network.junctions)
-            logics = simulation.sumo.trafficlight.getAllProgramLogics
-            self._own_programs = {it: [logic.programID for logic in logics(it)] for it in control.agents}
-            warnings = self._demands.check(simulation, control.agents, episode_seconds, eval_seconds, warmup_seconds)
+            if generated:
+                self._sites: Sites = GeneratedSites(simulation, settings, when, generated_signals, generated_rules or {})
+            elif networks is not None:
+                self._sites = ListedSites(simulation, settings, when, networks)
+            else:
+                self._sites = OneSite(simulation, settings, when)
         except BaseException:
             simulation.close()  # otherwise a stored traceback would keep the process's only simulation alive
             raise
-        self.network, self.notes, self.details = control.network, control.notes, control.printed_rules()
-        if settings.own_network:
-            self.notes += self._demands.notes(eval_seconds) + [f"SUMO warns: {line}" for line in warnings[:5]]
-
+        self.spec, self.notes, self.details = self._sites.spec, self._sites.notes, self._sites.details
         self._reward_class, self._lockup = REWARDS[reward], lockup_seconds
-        self.spec = EnvSpec(
-            control.agents,
-            observation_spaces=[control.observation.space(slot) for slot in range(len(control.agents))],
-            action_spaces=[choice.space for choice in control.choices],
-            neighbours=linked,
-        )
+        self._chosen: Site | None = None
+        self._renderer: Renderer | None = None
         self._gui = gui
         self._evaluating = False
         self._folder: Path | None = None
@@ -118,12 +118,19 @@ class SumoEnv(BatchEnv):
         self._programs: str | None = None  # the baseline whose programs run this episode
         self._next_programs: str | None = None
 
+    @property
+    def network(self) -> Network:
+        return self._control.network
+
     def reset(self, seeds: Sequence[int]) -> Step:
         (seed,) = seeds
         self._seeds = np.random.default_rng(seed)
         self._seed = int(seed) % SEED_LIMIT
+        # Each runner starts at another network of a list, and so does each of a run's evaluation seeds.
+        self._turn = self._seed // SEED_STRIDE if self._evaluating else self.runner
+        self._choose_site()
         self._opening = self._look(self._begin_episode())
-        return Step.opening(deepcopy(self._opening), alive=self._everyone(True))
+        return Step.opening(deepcopy(self._opening), alive=self._present())
 
     def step(self, actions: Actions) -> Step:
         programs, self._next_programs = self._next_programs, None
@@ -136,22 +143,28 @@ class SumoEnv(BatchEnv):
         reward = episode.play(None if programs else self._wanted(actions, episode.signals.phase))
         step = Step(
             self._look(episode),
-            alive=self._everyone(True),
-            acting=self._everyone(True),
-            first=self._everyone(episode.ended),
-            reward=reward.astype(np.float32)[None],
-            terminated=self._everyone(False),
-            truncated=self._everyone(episode.ended),
+            alive=self._present(),
+            acting=self._present(),
+            first=self._present(False),
+            reward=_padded(reward.astype(np.float32), len(self.spec.agents))[None],
+            terminated=self._present(False),
+            truncated=self._present(episode.ended),
             episode_end=np.array([episode.ended]),
         )
         if not episode.ended:
             return step
-        # Every episode has the same first observation, so the next one starts only when it is stepped. Starting it
-        # now would empty the output files that the scenario's own detectors have just written.
-        return replace(step, sight=deepcopy(self._opening), last=step.sight, metrics={0: self._end(episode)})
+        metrics = self._end(episode)
+        # The next episode starts only when it is stepped. Starting it now would empty the output files that the
+        # scenario's own detectors have just written. On one network, every episode has the same first observation.
+        if self._many:
+            self._choose_site()
+            self._opening = self._look(self._begin_episode(diverted=True))
+            self._episode = None if self._folder else self._episode
+        arrived = {flags: self._present() for flags in ("alive", "acting", "first")}
+        return replace(step, sight=deepcopy(self._opening), last=step.sight, metrics={0: metrics}, **arrived)  # type: ignore[arg-type]
 
     def baseline(self, name: str) -> Controller:
-        own = sorted({program for programs in self._own_programs.values() for program in programs})
+        own = sorted({program for programs in self._site.programs.values() for program in programs})
         if name not in (known := [*PROGRAMS, "webster", "random", *RULES, *own]):
             raise Refusal(
                 f"env.baselines: SUMO has no {name!r}, nor has any signal such a program. {suggest(name, known)}"
@@ -164,39 +177,60 @@ class SumoEnv(BatchEnv):
 
     def describe(self) -> dict[str, Any]:
         """What each observation entry and each action means, as data that JSON can hold."""
-        return self._control.describe()
+        whole = self._control.describe()
+        return {"quantities": whole["quantities"]} if self._many else whole
 
     def render(self, copy: int = 0) -> NDArray[np.uint8]:
         self._current_episode()
         self._simulation.require_running()
+        if self._renderer is None:
+            from convoy_envs.sumo.rendering import Renderer  # Pillow loads only for those who render
+
+            self._renderer = Renderer(self._simulation.sumo, self.network)
         return self._renderer.frame(self._simulation.sumo)
 
     def close(self) -> None:
         self._simulation.close()
+
+    @property
+    def _site(self) -> Site:
+        """That of the current episode; before the first, any."""
+        self._chosen = self._chosen or self._sites.choose(0, 0, evaluating=True)
+        return self._chosen
+
+    @property
+    def _control(self) -> Control:
+        return self._site.control
+
+    def _choose_site(self) -> None:
+        site = self._sites.choose(self._seed, self._turn, self._evaluating)
+        if site is not self._chosen:
+            self._chosen, self._renderer = site, None
+        self._turn += 1
 
     def _current_episode(self) -> Episode:
         if self._seeds is None:
             raise RuntimeError("Call reset() first.")
         return self._episode or self._begin_episode()
 
-    def _begin_episode(self, programs: str | None = None) -> Episode:
+    def _begin_episode(self, programs: str | None = None, diverted: bool = False) -> Episode:
         simulation, scratch, control, files = self._simulation, self._simulation.scratch, self._control, []
         simulation.require_open()
-        demand = self._demands.draw(self._seed)
+        demand = self._site.demands.draw(self._seed)
         simulation.load(demand.options)
         if control.observation.needs_detectors:
             files.append(write_detectors(self.network, self.network.detector_meters, scratch / "detectors.add.xml"))
         if written := self._written_programs(programs, demand):
             files.append(write_programs(written, scratch / "programs.add.xml"))
         # The scenario's detectors write to their own files only in an evaluation whose results are kept.
-        values = {} if self._folder else simulation.diverted_outputs()
+        values = {} if self._folder and not diverted else simulation.diverted_outputs()
         if self._evaluating:
             start = demand.window.begin + demand.window.warmup
             files.append(write_signal_logging(self.network, scratch / SIGNAL_LOG, scratch / "logging.add.xml"))
             files.append(write_edge_data(start, scratch / EDGE_DATA, scratch / "edges.add.xml"))
             values["device.emissions.probability"] = "1"  # they slow the simulation down, so training goes without
         simulation.start(self._seed, files, values, window=self._gui and self._evaluating)
-        for signal, own in self._own_programs.items():
+        for signal, own in self._site.programs.items():
             if programs in own and not written and programs != "fixed":
                 simulation.sumo.trafficlight.setProgram(signal, programs)
         control.observation.begin(self._seed)
@@ -221,7 +255,12 @@ class SumoEnv(BatchEnv):
             folder.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(self._simulation.trip_file, folder / f"tripinfo-{seed}.xml")
             shutil.copyfile(self._simulation.scratch / SIGNAL_LOG, folder / f"signals-{seed}.xml")
+        if folder and not self._many:
             (folder / f"traffic-{seed}.json").write_text(json.dumps({"format": 1, **episode.meter.findings}))
+        if self._many:  # an id means another place in each network
+            metrics = {name: it for name, it in metrics.items() if not name.startswith(("queue/", "delay/approach/"))}
+        if self._site.name and "delay" in metrics:
+            metrics[f"delay/network/{self._site.name}"] = metrics["delay"]
         self._episode, self._seed = None, int(self._seeds.integers(SEED_LIMIT))
         return metrics
 
@@ -231,7 +270,7 @@ class SumoEnv(BatchEnv):
         scores = np.split(RULES[name](self.network, episode.traffic, signals.phase), self.network.first_phase[1:])
         by_signal = zip(self._control.choices, scores, signals.allowed, signals.phase.tolist(), strict=True)
         actions = np.array([choice.best(score, allowed, green) for choice, score, allowed, green in by_signal])
-        return [actions[kind.slots][None] for kind in self.spec.kinds]
+        return [_padded(actions, len(self.spec.agents))[kind.slots][None] for kind in self.spec.kinds]
 
     def _run_programs(self, name: str, step: Step) -> Actions:
         """Tell the next `step` to leave the signals to SUMO, and return legal actions that it will ignore."""
@@ -247,20 +286,31 @@ class SumoEnv(BatchEnv):
             return [np.array([[by_slot[slot] for slot in kind.slots]]) for kind in self.spec.kinds]
 
         obs, masks = self._control.look(episode.traffic, episode.signals)
-        return Sight(by_kind(obs), None if masks is None else by_kind(masks))
+        if not self._many:
+            return Sight(by_kind(obs), None if masks is None else by_kind(masks))
+        (kind,) = self.spec.kinds
+        sizes = (obs, kind.observation_space.shape), (masks, (kind.action_space.n,))  # type: ignore[attr-defined]
+        return Sight(*([_side_by_side(arrays, len(kind.slots), shape)] for arrays, shape in sizes))  # type: ignore[arg-type]
 
     def _wanted(self, actions: Actions, current: Indices) -> Indices:
         """From actions by kind, [1, n], to green phases, [N]."""
         chosen = np.empty(len(self.spec.agents), np.intp)
         for kind, of_kind in zip(self.spec.kinds, actions, strict=True):
             chosen[kind.slots] = of_kind[0]
-        return self._control.wanted(chosen.tolist(), current)
+        return self._control.wanted(chosen[: len(current)].tolist(), current)
 
-    def _everyone(self, flag: bool) -> NDArray[np.bool_]:
-        return np.full((1, len(self.spec.agents)), flag)
+    def _present(self, flag: bool = True) -> NDArray[np.bool_]:
+        """[1, slots] `flag` for those that hold a signal of this episode's network."""
+        return (np.arange(len(self.spec.agents)) < flag * len(self._control.agents))[None]
 
-    @cached_property
-    def _renderer(self) -> "Renderer":
-        from convoy_envs.sumo.rendering import Renderer  # Pillow loads only for those who render
 
-        return Renderer(self._simulation.sumo, self.network)
+def _padded(values: NDArray[Any], slots: int) -> NDArray[Any]:
+    return values if len(values) == slots else np.concatenate([values, np.zeros(slots - len(values), values.dtype)])
+
+
+def _side_by_side(arrays: Sequence[NDArray[Any]], slots: int, shape: tuple[int, ...]) -> NDArray[Any]:
+    """[1, slots, *shape], with zeros where the arrays do not reach."""
+    together = np.zeros((1, slots, *shape), arrays[0].dtype)
+    for slot, array in enumerate(arrays):
+        together[0, slot][tuple(map(slice, array.shape))] = array
+    return together

@@ -153,6 +153,8 @@ class EnvRecipe:
             made = ArrayView(made)
         if isinstance(made, BatchEnv):
             is_ours = type(made).__module__.startswith("convoy_envs.")
+            if is_ours and hasattr(made, "runner"):
+                made.runner = self.place.worker
             return made if is_ours else CheckedBatch(self.name, made, copies)
         if not isinstance(made, Source):
             fix = "For any other environment, use env=custom env.factory=module.callable."

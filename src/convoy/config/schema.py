@@ -16,7 +16,7 @@ from convoy.config.cluster import ClusterConfig
 from convoy.config.components import locate
 from convoy.config.editions import FIRST
 from convoy.config.env_files import with_absolute_files
-from convoy.config.locations import expose_user_envs
+from convoy.config.locations import SHIPPED_SCHEME, expose_user_envs
 from convoy.config.messages import explain
 from convoy.config.search import SearchConfig
 from convoy.config.section import Component, Count, Natural, NonNegative, Positive, Section
@@ -135,7 +135,7 @@ class Config(Section):
     mode: Mode
     seed: Natural
     run_dir: Path | None
-    init_from: Path | str | None  # a folder, or the address of a W&B artifact
+    init_from: Path | str | None  # a folder, or the address of a shipped policy or a W&B artifact
     force: bool
     shared_reward: bool = False
     use_tuned: bool
@@ -167,6 +167,8 @@ class Config(Section):
     @field_validator("init_from", mode="before")
     @classmethod
     def _as_path_or_artifact(cls, given: Any) -> Any:
+        if str(given).startswith(SHIPPED_SCHEME):
+            return given
         if not str(given).startswith(ARTIFACT_SCHEME):
             return cls._as_path(given)
         if not re.fullmatch(r"([^/:]+/){1,2}[^/:]+:[^/:]+", given.removeprefix(ARTIFACT_SCHEME)):

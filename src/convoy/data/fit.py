@@ -32,8 +32,11 @@ def other_agents(trained: EnvSpec, now: EnvSpec) -> str:
     return f"it was trained for {_roster(trained)}, and now there are {_roster(now)}"
 
 
-def regrouped(grouping: Grouping, trained: EnvSpec, now: EnvSpec) -> Grouping:
-    """Each agent joins the policy and the team that it had, or that all of its type had, or the only one."""
+def regrouped(grouping: Grouping, trained: EnvSpec, now: EnvSpec, any_shape: bool = False) -> Grouping:
+    """Each agent joins the policy and the team that it had, or that all of its type had, or the only one.
+
+    Unless the policies fit `any_shape`, it must have the spaces of an agent that its policy was trained for.
+    """
 
     def extended(groups: dict[str, list[int]], noun: str) -> dict[str, list[int]]:
         owners = {str(trained.agents[slot]): name for name, slots in groups.items() for slot in slots}
@@ -51,7 +54,7 @@ def regrouped(grouping: Grouping, trained: EnvSpec, now: EnvSpec) -> Grouping:
         if not slots:
             raise does_not_fit(f"{other_agents(trained, now)}, none of which has the policy {name}")
         known = {kind.slots[0] for kind in trained.kinds if set(kind.slots) & set(grouping.policies[name])}
-        for slot in slots:
+        for slot in () if any_shape else slots:
             if all(causes := [_other_spaces(trained, old, now, slot) for old in known]):
                 raise does_not_fit(str(causes[0]))
     return Grouping(policies, {name: slots for name, slots in teams.items() if slots}, grouping.trained)

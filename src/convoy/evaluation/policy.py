@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,18 @@ from convoy.adapters.batching.masks import find_mask
 from convoy.adapters.batching.sight_buffer import SightBuffer
 from convoy.adapters.build import EnvRecipe
 from convoy.adapters.checks.faults import faults_of
+from convoy.adapters.checks.probe import probe
 from convoy.adapters.checks.values import ValueChecks
-from convoy.config.locations import expose_user_envs
+from convoy.config.locations import SHIPPED_SCHEME, expose_user_envs, shipped_run
 from convoy.data.keys import with_own_keys, with_saved_keys
 from convoy.errors import note
 from convoy.evaluation.evaluator import without_window
-from convoy.evaluation.saved import open_policy
+from convoy.evaluation.reopening import replaced_by
+from convoy.evaluation.saved import fits_any_shape, open_policy
 from convoy.planning.engine import SavedPolicy
 from convoy.runs.folder import RunFolder
 from convoy.stored import read
-from convoy_envs.batch_env import AgentId, Step
+from convoy_envs.batch_env import AgentId, EnvSpec, Step
 from convoy_envs.refusal import Refusal, suggest
 from convoy_envs.trees import map_tree
 
@@ -40,8 +43,10 @@ def load(
     """A run's policy. Without `trust`, nothing that the folder names is imported.
 
     `checkpoint` is best, latest, an iteration or a checkpoint's folder, which may also stand in place of `run_dir`.
+    `shipped://any_city` is the signal policy that comes with Convoy.
     """
-    folder = RunFolder(Path(run_dir).expanduser())
+    is_shipped = str(run_dir).startswith(SHIPPED_SCHEME)
+    folder = RunFolder(shipped_run(str(run_dir)) if is_shipped else Path(run_dir).expanduser())
     if folder.path.parent.name == "checkpoints" and not (folder.path / read.CONFIG).exists():
         folder, checkpoint = RunFolder(folder.path.parents[1]), folder.path
     stored = read.config(folder.path)
@@ -57,18 +62,27 @@ class Policy:
 
     def __init__(self, saved: SavedPolicy, recipe: EnvRecipe, greedy: bool) -> None:
         self.saved, self._recipe, self._greedy = saved, recipe, greedy
-        spec = saved.spec
-        self.agents, self.env, self.wrappers = spec.agents, recipe.env, recipe.wrappers  # what it was trained on
-        real = zip(spec.action_spaces, spec.real_actions or [None] * len(spec.agents), strict=True)
-        self._buffer = SightBuffer(spec, 1, [spaces.Discrete(count) if count else space for space, count in real], None)
-        self._checks = ValueChecks(recipe.name, spec, lambda _, slot: (self._holder(slot), None))
-        self._met = np.zeros(len(spec.agents), bool)  # [N] whose memory holds this episode
-        self.reset()
+        self.agents, self.env, self.wrappers = saved.spec.agents, recipe.env, recipe.wrappers  # what it was trained on
+        self.any_junction = fits_any_shape(saved)  # whether it acts for the signals of any network
+        self._prepare()
 
-    def make_env(self) -> Any:
-        """The run's environment with its wrappers. This imports the environment that the folder names."""
+    def make_env(self, **keys: Any) -> Any:
+        """The run's environment with its wrappers. This imports the environment that the folder names.
+
+        `keys` replace those of its config. A policy for any junction then acts for that environment's signals.
+        """
         expose_user_envs()
-        return self._recipe.at(first_copy=next(_made)).single()
+        recipe = replace(self._recipe, env={**self.env, **replaced_by(keys, self.env), **keys})
+        if self.any_junction and keys:
+            self.move_to(probe(recipe, state=False)[0])
+        return recipe.at(first_copy=next(_made)).single()
+
+    def move_to(self, spec: EnvSpec) -> None:
+        """Let a policy for any junction act for other signals, with an empty memory."""
+        if not fits_any_shape(self.saved):
+            raise Refusal("Only a policy of model=any_junction can act for other signals than those of training.")
+        self.saved.move_to(spec)
+        self._prepare()
 
     def reset(self, agent: AgentId | None = None) -> None:
         """Forget the episode so far: for all, or for one agent that has ended and may come back."""
@@ -84,6 +98,8 @@ class Policy:
         self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any] | None = None
     ) -> dict[AgentId, Any]:
         """An action for each agent in `observations`. Pass `infos` if the action masks are in them."""
+        if fits_any_shape(self.saved):
+            self._follow(observations, next(iter(self.saved.actors)))
         spec = self.saved.spec
         slots = self._seat(observations)
         acting = np.zeros((1, len(spec.agents)), bool)
@@ -103,6 +119,27 @@ class Policy:
             agent: with_own_keys(map_tree(lambda leaf, row=row: leaf[0, row], actions[kind]))
             for agent, (kind, row) in places.items()
         }
+
+    def _prepare(self) -> None:
+        spec = self.saved.spec
+        real = zip(spec.action_spaces, spec.real_actions or [None] * len(spec.agents), strict=True)
+        self._buffer = SightBuffer(spec, 1, [spaces.Discrete(count) if count else space for space, count in real], None)
+        self._checks = ValueChecks(self._recipe.name, spec, lambda _, slot: (self._holder(slot), None))
+        self._met = np.zeros(len(spec.agents), bool)  # [N] whose memory holds this episode
+        self.reset()
+
+    def _follow(self, observations: Mapping[AgentId, Any], actor: Any) -> None:
+        """Move to the signals that these tables of movements are of, if they are new."""
+        known, shapes = self.saved.spec.observation_spaces, {it: np.shape(obs) for it, obs in observations.items()}
+        if all(str(it) in self._slots and known[self._slots[str(it)]].shape == shape for it, shape in shapes.items()):
+            return
+        if actor.body.communication is not None:
+            raise Refusal("The policy must know these signals' neighbours. Use attach, or its make_env with your keys.")
+        for agent, shape in shapes.items():
+            if len(shape) != 2 or shape[1] <= actor.quantities:
+                raise Refusal(f"Signal {agent!r} observes the shape {shape}, which is no table. Set env.movements=true.")
+        tables = [spaces.Box(-np.inf, np.inf, shape) for shape in shapes.values()]
+        self.move_to(EnvSpec(list(shapes), tables, [spaces.Discrete(it[1] - actor.quantities) for it in shapes.values()]))
 
     def _seat(self, observations: Mapping[AgentId, Any]) -> dict[AgentId, int]:
         """Each agent's slot. Where ids are not known beforehand, a newcomer takes one that is not in use."""

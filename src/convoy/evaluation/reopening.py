@@ -1,6 +1,6 @@
 """Opens a run again: its saved config under what the user has typed, and one of its checkpoints."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -22,6 +22,7 @@ from convoy.stored import read
 from convoy_envs.refusal import Refusal
 
 TRAINED = ("algo", "model", "grouping")  # the groups that a checkpoint has settled
+NETWORK_KEYS = ("map", "sumocfg", "net", "networks")  # each can name the network of env=sumo
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,9 @@ def reopen(typed: Sequence[str], mode: str) -> SavedRun:
     folder = _folder({override.key_or_group: override.value() for override in parsed}, mode)
     config = _saved_config(folder)
     trained = {group: OmegaConf.to_container(config[group]) for group in TRAINED}
+    typed_keys = {it.key_or_group.removeprefix("env."): it.value() for it in parsed if it.key_or_group.startswith("env.")}
+    for key, value in replaced_by(typed_keys, config.env).items():
+        config.env[key] = value
     for override in sorted(parsed, key=lambda override: override.key_or_group not in GROUPS):
         _apply(config, override, mode)
         group = override.key_or_group.partition(".")[0]
@@ -46,6 +50,14 @@ def reopen(typed: Sequence[str], mode: str) -> SavedRun:
     config.mode, config.run_dir = mode, None  # the folder's name might read as an interpolation
     checked = validate(config).model_copy(update={"run_dir": folder.path})
     return SavedRun(folder, checked, folder.checkpoints.named(checked.eval.checkpoint, "eval.checkpoint"))
+
+
+def replaced_by(typed: Mapping[str, Any], env: Mapping[Any, Any]) -> dict[str, None]:
+    """The saved keys of `env=sumo` that would hide or contradict a network that the `typed` ones name."""
+    if "sumocfg" not in env or not any(typed.get(key) not in (None, env.get(key)) for key in NETWORK_KEYS):
+        return {}
+    others = ["sumocfg", "net", "networks", *["routes"] * bool(env["net"] and "net" not in typed)]
+    return {key: None for key in others if key in env and key not in typed}
 
 
 def _folder(typed: dict[str, Any], mode: str) -> RunFolder:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeGuard
 
 from convoy.data.fit import does_not_fit, other_agents, same_agents
 from convoy.data.storage import spec_from_json
@@ -21,9 +22,16 @@ def open_policy(checkpoint: Path, trust: bool, like: EnvSpec | None = None) -> S
     if (kind := saved["kind"]) not in LOADERS:
         raise Refusal(f"{checkpoint} holds a policy of the unknown kind {kind!r}. Upgrade Convoy.")
     if like is None or same_agents(spec_from_json(saved["spec"]), like):
-        return LOADERS[kind](checkpoint, trust, like)
+        policy = LOADERS[kind](checkpoint, trust, like)
+        if like and fits_any_shape(policy):
+            policy.move_to(like)
+        return policy
     policy = LOADERS[kind](checkpoint, trust, None)
     if not isinstance(policy, SavedActors):
         raise does_not_fit(other_agents(policy.spec, like))
     policy.move_to(like)
     return policy
+
+
+def fits_any_shape(policy: SavedPolicy) -> TypeGuard[SavedActors]:
+    return isinstance(policy, SavedActors) and policy.fits_any_shape

@@ -30,6 +30,7 @@ def describe_policy(spec: EnvSpec, policy: PolicyLayout, ports: Ports) -> dict[s
             for index, slot in enumerate(policy.slots)
         },
         "any_id": spec.anonymous,
+        "any_junction": ports.free,
     }
 
 

@@ -12,8 +12,9 @@ import torch
 from convoy.evaluation.evaluator import try_out
 from convoy.evaluation.reopening import SavedRun
 from convoy.export.description import describe_environment, describe_policy
-from convoy.export.graph import Graph, torch_dtype
+from convoy.export.graph import AnyJunctionGraph, Graph, torch_dtype
 from convoy.export.ports import Ports
+from convoy.models.movements import PhaseScorer
 from convoy.planning.plan import recipe_of
 from convoy.runs import console
 from convoy.runs.files import exactly, write_json
@@ -45,9 +46,11 @@ def export_policies(run: SavedRun) -> Path:
     }
     with replacing(destination) as folder:
         for actor, policy in zip(saved.actors, layout.policies, strict=True):
-            ports, stem = Ports(layout, policy, saved.actors.model.memory), file_stem(policy.name)
+            is_free = isinstance(actor, PhaseScorer) and actor.independent
+            ports = Ports(layout, policy, saved.actors.model.memory, actor.quantities if is_free else None)  # type: ignore[arg-type]
             real_actions = [spec.real_actions[slot] if spec.real_actions else None for slot in policy.slots]
-            _write_onnx(Graph(actor, policy, ports, real_actions), folder / f"{stem}.onnx", saved)
+            graph = AnyJunctionGraph(actor, ports) if is_free else Graph(actor, policy, ports, real_actions)  # type: ignore[arg-type]
+            _write_onnx(graph, folder / f"{(stem := file_stem(policy.name))}.onnx", saved)
             about = describe_policy(spec, policy, ports) | {"joint": not actor.independent}
             write_json(folder / f"{stem}.json", {"format": FORMAT, **about, **origin})
             inputs, outputs = (", ".join(port.name for port in side) for side in (ports.inputs, ports.outputs))
@@ -61,10 +64,18 @@ def file_stem(policy: str) -> str:
     return stem if len(stem) <= LONGEST_NAME else f"{stem[:LONGEST_NAME]}-{zlib.crc32(stem.encode()):08x}"
 
 
-def _write_onnx(graph: Graph, file: Path, saved: SavedActors) -> None:
-    ports, rows = graph.ports, torch.export.Dim("rows")
-    # Two rows, since the exporter takes a size of one for a constant.
-    examples = tuple(torch.zeros(2, *port.shape, dtype=torch_dtype(port.dtype)) for port in ports.inputs)
+def _write_onnx(graph: Graph | AnyJunctionGraph, file: Path, saved: SavedActors) -> None:
+    ports, rows, actions = graph.ports, torch.export.Dim("rows"), torch.export.Dim("actions")
+    free = {"rows": (2, rows)}  # each size's example and symbol. The exporter takes a size of one for a constant.
+    if isinstance(graph, AnyJunctionGraph):
+        free |= {"movements": (5, torch.export.Dim("movements")), "actions": (7, actions)}
+        free[ports.inputs[0].shape[1]] = 7 + graph.actor.quantities, actions + graph.actor.quantities
+    shapes = [("rows", *port.shape) for port in ports.inputs]
+    examples = tuple(
+        torch.zeros([free[size][0] if size in free else size for size in shape], dtype=torch_dtype(port.dtype))
+        for port, shape in zip(ports.inputs, shapes, strict=True)
+    )
+    symbols = tuple({axis: free[size][1] for axis, size in enumerate(shape) if size in free} for shape in shapes)
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     try:
@@ -74,7 +85,7 @@ def _write_onnx(graph: Graph, file: Path, saved: SavedActors) -> None:
                 examples,
                 input_names=[port.name for port in ports.inputs],
                 output_names=[port.name for port in ports.outputs],
-                dynamic_shapes=(tuple({0: rows} for _ in examples),),
+                dynamic_shapes=(symbols,),
                 opset_version=OPSET,
                 verbose=False,
             )

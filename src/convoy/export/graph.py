@@ -15,6 +15,8 @@ from torch.func import functional_call
 from convoy.data.actions import ActionCodec
 from convoy.data.layout import PolicyLayout
 from convoy.export.ports import Ports
+from convoy.models.heads import ILLEGAL
+from convoy.models.movements import PhaseScorer
 from convoy.models.policies import Actor
 from convoy_envs.trees import Tree, map_space, map_tree
 
@@ -74,6 +76,21 @@ class Graph(nn.Module):
         # ONNX cannot raise an error, but it refuses an index out of range. That is what a repeated agent gets.
         place = agent + size * (matches.sum(1)[agent] - 1)
         return action[0].index_select(0, place), memory[0].index_select(0, place)
+
+
+class AnyJunctionGraph(nn.Module):
+    """The same for a `PhaseScorer`, whose rows are padded with zeros to any number of movements and actions."""
+
+    def __init__(self, actor: PhaseScorer, ports: Ports) -> None:
+        super().__init__()
+        self.actor, self.ports = actor, ports
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        table, mask, *memory = inputs
+        scores, remembered = self.actor(table, memory[0] if memory else table[:, 0, :0])
+        exists = table[..., self.actor.quantities :].sum(1) > 0  # [B, actions]
+        action = torch.where(mask & exists, scores, ILLEGAL).argmax(-1)
+        return (action, remembered) if memory else (action,)
 
 
 class _Greedy(nn.Module):

@@ -1,7 +1,7 @@
 """The inputs and outputs of an exported policy. Each has a row for each agent that is to act."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,14 +18,15 @@ class Port:
     """One array."""
 
     name: str
-    shape: tuple[int, ...]  # of a row
+    shape: tuple[Any, ...]  # of a row; a free size is given by its name
     dtype: np.dtype[Any]
     meaning: str
     path: TreePath = ()  # to its part of a Dict or Tuple
 
 
 class Ports:
-    def __init__(self, layout: Layout, policy: PolicyLayout, memory: int) -> None:
+    def __init__(self, layout: Layout, policy: PolicyLayout, memory: int, quantities: int | None = None) -> None:
+        """With the `quantities` of a table of movements, a row can be any junction, and the sizes are free."""
         codec_of = {slot: c for kind, c in zip(layout.spec.kinds, layout.codecs, strict=True) for slot in kind.slots}
         self.codecs: list[ActionCodec] = [codec_of[slot] for slot in policy.slots]  # by agent
 
@@ -37,6 +38,11 @@ class Ports:
         if options := max(sum(codec.own_choices) for codec in self.codecs):
             meaning = "true for each legal option, choice after choice; entries past the agent's own are ignored"
             self.inputs.append(Port("action_mask", (options,), np.dtype(bool), meaning))
+
+        self.free = quantities is not None
+        if self.free:
+            self.observations = [replace(self.observations[0], shape=("movements", f"{quantities} + actions"))]
+            self.inputs = [*self.observations, replace(self.inputs[-1], shape=("actions",))]
 
         # Agents whose actions have one shape and type share an output, whatever their bounds or options.
         parts = list(dict.fromkeys(part for codec in self.codecs for part in _parts(codec.space)))

@@ -68,12 +68,12 @@ def report(overrides: Sequence[str]) -> Path:
 
 def _plan(run: SavedRun) -> Plan:
     """Without training's checks of memory and GPUs: a policy from a cluster is evaluated on any machine."""
-    from convoy.evaluation.saved import open_policy
+    from convoy.evaluation.saved import fits_any_shape, open_policy
 
     recipe = recipe_of(run.config)
     spec, notes = try_out(recipe, partial(probe, state=False))
     policy = open_policy(run.checkpoint.folder, trust=True)
-    if not same_agents(policy.spec, spec):
+    if fits_any_shape(policy) or not same_agents(policy.spec, spec):
         policy = open_policy(run.checkpoint.folder, trust=True, like=spec)
     require_fit(policy.spec, spec)
     shares = Shares(runners=0, copies=min(run.config.env.copies or 1, MOST_COPIES), steps=0)

@@ -31,6 +31,9 @@ class Actor(nn.Module):
     takes these three arguments, then its YAML keys.
     """
 
+    _acts_alone = True
+    fits_any_shape = False  # whether its weights fit agents with other spaces than those of training
+
     def __init__(self, policy: PolicyLayout, model: ModelConfig, head: HeadChoice) -> None:
         super().__init__()
         self.span = policy.span
@@ -56,7 +59,8 @@ class Actor(nn.Module):
         features = self.body(obs, present=acting)
         if self.gru is not None:
             features = memory = self._remember(features, memory)
-        return self.scores(features, torch.ones_like(features[..., 0]).bool() if acting is None else acting), memory
+        acting = torch.ones_like(features[..., 0]).bool() if acting is None else acting
+        return self._scored(obs, features, acting), memory
 
     def act(
         self, obs: Tree, memory: Tensor, mask: Tensor, acting: Tensor, exploration: float, **noise: Tensor
@@ -73,14 +77,14 @@ class Actor(nn.Module):
         """
         features = self.body(obs, rows=rows, present=acting)
         if self.gru is None:
-            return self.scores(features, acting) if rows is None else rows.put(self.head(features))
+            return self._scored(obs, features, acting, rows)
         features = features if rows is None else rows.put(features)
         memory, outputs = recorded[0], []
         for seen, restart, is_first, acts in zip(features, recorded, first[..., None], acting[..., None], strict=True):
             memory = torch.where(is_first, restart, memory)
             outputs.append(self._remember(seen, memory))
             memory = torch.where(acts, outputs[-1], memory)  # an agent remembers only its own turns
-        return self.scores(torch.stack(outputs), acting)
+        return self._scored(obs, torch.stack(outputs), acting)
 
     def legal(self, mask: Tensor, acting: Tensor) -> Tensor:
         """The mask that the head gets. One that looks across agents can tell from it who is not acting."""
@@ -89,11 +93,16 @@ class Actor(nn.Module):
     @property
     def independent(self) -> bool:
         """Whether each agent's action is known to depend on its own observation alone, so that rows can be moved."""
-        return type(self) is Actor and type(self.head) in INDEPENDENT_HEADS and self.body.communication is None
+        alone = vars(type(self)).get("_acts_alone", False)  # not inherited, since a subclass may look across agents
+        return alone and type(self.head) in INDEPENDENT_HEADS and self.body.communication is None
 
     @property
     def plain(self) -> bool:
         return self.independent and self.gru is None and self.body.plain
+
+    def _scored(self, obs: Tree, features: Tensor, acting: Tensor, rows: Rows | None = None) -> Tensor:
+        """With `rows`, the `features` are only theirs."""
+        return self.scores(features, acting) if rows is None else rows.put(self.head(features))
 
     def _remember(self, features: Tensor, memory: Tensor) -> Tensor:
         assert self.gru is not None

@@ -266,6 +266,8 @@ def _fit_networks(plan: Plan) -> Plan:
             notes.append(f"Policy {policy.name}: observations are padded to {policy.observation_space.shape}.")
         if policy.pads_actions:
             notes.append(f"Policy {policy.name}: actions are padded, and an agent's surplus ones are masked.")
+    if spec.many_tasks and not next(iter(trainer.actors)).fits_any_shape:
+        notes.append(f"model={config.model.name} carries little from one network to another. Use model=any_junction.")
     if any(codec.bins for codec in layout.codecs):
         notes.append(f"Box actions are discretised: each number takes one of {layout.bins} values (algo.bins).")
     if trainer.uses_state and spec.state_space is None:

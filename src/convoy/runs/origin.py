@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from convoy.config.algorithms import TrainerConfig
+from convoy.config.locations import SHIPPED_SCHEME, shipped_run
 from convoy.config.schema import Config
 from convoy.runs import wandb_artifacts
 from convoy.runs.checkpoints import Checkpoint, checkpoint_in
@@ -15,6 +16,8 @@ def origin_of(config: Config, downloads: Path) -> Checkpoint | None:
         return None
     if isinstance(config.init_from, Path):
         return checkpoint_in(config.init_from, "init_from")
+    if config.init_from.startswith(SHIPPED_SCHEME):
+        return checkpoint_in(shipped_run(config.init_from), "init_from")
     # Go by the algorithm that would open it, since an artifact's own description cannot be trusted.
     if not isinstance(config.algo, TrainerConfig) and not config.wandb.trust_pickles:
         raise Refusal(

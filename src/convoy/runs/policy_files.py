@@ -32,6 +32,8 @@ BUILT_IN = (  # the classes that load without trust
     "convoy.models.policies.Actor",
     "convoy.models.communication.Attention",
     "convoy.models.communication.MessagePassing",
+    "convoy.models.movements.MovementEncoder",
+    "convoy.models.movements.PhaseScorer",
     "convoy.models.off_policy_heads.DeterministicHead",
     "convoy.models.off_policy_heads.SquashedHead",
     "convoy.models.transformer_head.TransformerHead",
@@ -71,21 +73,23 @@ class SavedActors:
         self.actors = _actors(Layout(self.spec, self.grouping, saved["bins"]), model, saved["head"])
         self.actors.load_state_dict(tensor_files.load(folder / WEIGHTS))
 
+    @property
+    def fits_any_shape(self) -> bool:
+        return all(actor.fits_any_shape for actor in self.actors)
+
     def move_to(self, spec: EnvSpec) -> None:
         """Act for other agents than those of training, if no weight belongs to one of them."""
         trained, change = self.actors, other_agents(self.spec, spec)
         if any(actor.body.ids is not None for actor in trained):
             raise does_not_fit(f"{change}. Only with model.agent_id=false does a policy fit other agents")
-        grouping, model = (
-            regrouped(self.grouping, self.spec, spec),
-            trained.model.model_copy(update={"agent_id": False}),
-        )
-        self.actors = _actors(Layout(spec, grouping, trained.layout.bins), model, trained.head)
+        grouping = regrouped(self.grouping, self.spec, spec, self.fits_any_shape)
+        model = trained.model.model_copy(update={"agent_id": False})
+        actors = _actors(Layout(spec, grouping, trained.layout.bins), model, trained.head)
         try:
-            self.actors.load_state_dict(trained.state_dict())
+            actors.load_state_dict(trained.state_dict())
         except RuntimeError:
             raise does_not_fit(f"{change}, for whom its weights would have other shapes") from None
-        self.spec, self.grouping = spec, grouping
+        self.actors, self.spec, self.grouping = actors, spec, grouping
 
     def controller(self, copies: int, greedy: bool) -> Controller:
         return Player(self.actors, copies, 0.0 if greedy else next(iter(self.actors)).head.usual_exploration)

@@ -107,6 +107,14 @@ UPGRADES = {
         as_written=lambda config: to_jsonable_python(config, inf_nan_mode="null"),
         doubts=lambda config: _keys_that_became_text(config.get("env"), "env"),
     ),
+    3: Upgrade(
+        added=[
+            Added("env.movements", False, _is_sumo),
+            Added("env.networks", None, _is_sumo),
+            Added("env.generated_signals", lambda config: [1, 9], _is_sumo),
+            Added("env.generated_rules", None, _is_sumo),
+        ],
+    ),
 }
 FORMAT = max(UPGRADES)
 

@@ -161,6 +161,8 @@ class Run:
                 if not self.config.force:
                     folder.write_config(self.config)
                 return
+            if self.progress.reached(self.config.stop):  # nothing will be sampled, so no runner need start
+                plan = replace(plan, shares=replace(plan.shares, runners=0))
             stack.enter_context(ray_session(self.config.cluster, plan.shares.runners))
             with interruptible():
                 engine = stack.enter_context(closing(build_engine(plan)))

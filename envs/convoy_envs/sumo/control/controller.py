@@ -3,26 +3,30 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field, TypeAdapter, ValidationError
 
-from convoy_envs.batch_env import Flags
+from convoy_envs.batch_env import EnvSpec, Flags
 from convoy_envs.refusal import Refusal, suggest
 from convoy_envs.sumo.control.actions import ExtendOrAdvance, PickGreen
 from convoy_envs.sumo.control.description import describe_signal
 from convoy_envs.sumo.control.detectors import DetectorsObservation
+from convoy_envs.sumo.control.movement_table import MovementTable
 from convoy_envs.sumo.control.observations import OBSERVATIONS, Observation, ObservationName
 from convoy_envs.sumo.control.plans import Plan, Rules
 from convoy_envs.sumo.control.rule_files import as_yaml, read_rules
 from convoy_envs.sumo.control.signals import Signals
 from convoy_envs.sumo.scenario.junctions import choose_junctions
 from convoy_envs.sumo.scenario.library import Sumo
+from convoy_envs.sumo.scenario.neighbours import neighbours
 from convoy_envs.sumo.scenario.network import Indices, Network
-from convoy_envs.sumo.scenario.scenarios import usual_timing
+from convoy_envs.sumo.scenario.scenarios import GENERATED, usual_timing
 from convoy_envs.sumo.scenario.traffic import Priority, Traffic
 
+Seconds: TypeAlias = Annotated[int, Field(ge=1)]
 USUAL_MAX_WAIT = 120  # seconds
 
 
@@ -35,28 +39,40 @@ class Settings:
     net: Path | None
     signals: list[str] | None
     observation: ObservationName
-    detector_meters: float
+    detector_meters: Annotated[float, Field(ge=1)]
     approach_meters: float
-    decision_seconds: int | None
+    decision_seconds: Seconds | None
     own_clearance: bool | None
-    yellow_seconds: int | None
-    min_green_seconds: int
-    max_green_seconds: int | None
-    max_red_seconds: int | None
+    yellow_seconds: Seconds | None
+    min_green_seconds: Seconds
+    max_green_seconds: Seconds | None
+    max_red_seconds: Seconds | None
     keep_order: bool
-    max_wait_seconds: int | Literal["auto"] | None = None
+    max_wait_seconds: Seconds | Literal["auto"] | None = None
     whole_stages: bool = False
     rules_file: Path | None = None
     priority: Priority = None
-    detector_faults: float = 0.0
+    detector_faults: Annotated[float, Field(ge=0, le=1)] = 0.0
+    movements: bool = False
 
     @classmethod
     def among(cls, keys: Mapping[str, Any]) -> "Settings":
         return cls(**{field.name: keys[field.name] for field in fields(cls) if field.name in keys})
 
+    def with_keys(self, keys: Mapping[str, Any], prefix: str) -> "Settings":
+        """With other values, which are checked. A message puts `prefix` before a key."""
+        for key in keys.keys() - vars(self).keys():
+            raise Refusal(f"{prefix}{key} is no setting of the signals' control. {suggest(key, vars(self))}")
+        try:
+            return TypeAdapter(Settings).validate_python(vars(self) | dict(keys))
+        except ValidationError as error:
+            cause = error.errors()[0]
+            raise Refusal(f"{prefix}{cause['loc'][0]} cannot be {cause['input']!r}: {cause['msg']}.") from None
+
     @property
     def own_network(self) -> bool:
-        return bool(self.sumocfg or self.net)
+        """Whether it gets the rules of a real network, as a generated one does too."""
+        return bool(self.sumocfg or self.net) or self.map == GENERATED
 
     def rules(self) -> Rules:
         usual = usual_timing(None if self.own_network else self.map)
@@ -92,6 +108,14 @@ class Control:
         self.notes += [*(note for plan in self.plans for note in plan.notes), *self.observation.notes]
         self._entries = list(map(self.observation.entries, range(len(junctions))))
 
+    def spec(self, sumo: Sumo) -> EnvSpec:
+        return EnvSpec(
+            self.agents,
+            observation_spaces=[self.observation.space(slot) for slot in range(len(self.agents))],
+            action_spaces=[choice.space for choice in self.choices],
+            neighbours=neighbours(sumo, self.network.junctions),
+        )
+
     def traffic(self, sumo: Sumo) -> Traffic:
         return Traffic(sumo, self.network, self.settings.priority, by_vehicle=self.settings.own_network)
 
@@ -101,7 +125,7 @@ class Control:
             signals.note_calls(self.network, self.observation.calls(traffic))
         features = self.observation.features(traffic, signals).astype(np.float32)
         obs = [features[entries] for entries in self._entries]
-        if self.rules.plain:  # as in sumo-rl, a switch that comes too early is ignored rather than masked
+        if self.rules.plain and not self.settings.movements:  # as in sumo-rl, a switch too early is just ignored
             return obs, None
         by_signal = zip(self.choices, signals.allowed, signals.phase.tolist(), strict=True)
         return obs, [choice.mask(allowed, green) for choice, allowed, green in by_signal]
@@ -138,8 +162,15 @@ class Control:
 
     def _observation(self, sumo: Sumo) -> Observation:
         settings, name = self.settings, self.settings.observation
+        detectors = None
         if name == "detectors":
-            return DetectorsObservation(self.network, settings.keep_order, sumo, settings.detector_faults)
+            detectors = DetectorsObservation(self.network, settings.keep_order, sumo, settings.detector_faults)
+        if settings.movements:
+            if name not in ("auto", "detectors"):
+                raise Refusal(f"env.observation={name} has no form by movement. Use auto or detectors.")
+            return MovementTable(self.network, self.plans, detectors)
+        if detectors:
+            return detectors
         usual: ObservationName = "junction" if settings.own_network else "approaches"
         return OBSERVATIONS[usual if name == "auto" else name](self.network, settings.keep_order)
 

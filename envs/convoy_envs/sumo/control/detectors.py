@@ -4,6 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from convoy_envs.batch_env import Flags
 from convoy_envs.sumo.control.observations import ApproachesObservation
 from convoy_envs.sumo.control.signals import Calls, Signals
 from convoy_envs.sumo.scenario.library import Sumo
@@ -65,7 +66,8 @@ class DetectorsObservation(ApproachesObservation):
             unsure | (seen["standing"] > 0), unsure | (seen["detected"] > 0), self._faults + traffic.pedestrians > 0
         )
 
-    def _by_lane(self, traffic: Traffic) -> dict[str, Floats]:
+    def readings(self, traffic: Traffic) -> list[Floats]:
+        """Each of the `LANE_QUANTITIES` in vehicles, [L]."""
         if self._generated:
             detected, standing = traffic.before_the_line, traffic.standing_before_the_line
             recent = np.zeros_like(detected)
@@ -77,13 +79,19 @@ class DetectorsObservation(ApproachesObservation):
             standing = self._areas_on.sum(np.array([area.getLastStepHaltingNumber(name) for name in self._areas]))
             recent = self._loops_on.sum((1 - gaps / GAP).clip(min=0))
         lanes = slice(len(self.network.lanes))
-        readings = zip(self.LANE_QUANTITIES, (detected, standing, recent), strict=True)
-        return {name: np.where(self._works[lanes], it, self._stuck_on[lanes]) / self.VEHICLES for name, it in readings}
+        return [np.where(self._works[lanes], it, self._stuck_on[lanes]) for it in (detected, standing, recent)]
+
+    def buttons(self, traffic: Traffic) -> Flags:
+        """[C] which are pressed."""
+        buttons = slice(len(self.network.lanes), None)
+        return np.where(self._works[buttons], traffic.pedestrians > 0, self._stuck_on[buttons])
+
+    def _by_lane(self, traffic: Traffic) -> dict[str, Floats]:
+        return {name: it / self.VEHICLES for name, it in zip(self.LANE_QUANTITIES, self.readings(traffic), strict=True)}
 
     def _by_phase(self, traffic: Traffic, signals: Signals) -> dict[str, Floats]:
-        buttons = slice(len(self.network.lanes), None)
-        pressed = np.where(self._works[buttons], traffic.pedestrians > 0, self._stuck_on[buttons])
-        return {"pedestrians": self.network.walks.sum(pressed) / self.VEHICLES, "wait": signals.waits_by_phase() / 60}
+        pressed = self.network.walks.sum(self.buttons(traffic))
+        return {"pedestrians": pressed / self.VEHICLES, "wait": signals.waits_by_phase() / 60}
 
     @property
     def _phase_quantities(self) -> tuple[str, ...]:

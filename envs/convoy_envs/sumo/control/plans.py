@@ -69,9 +69,9 @@ class Plan:
         # sumo-rl holds the first green as if a yellow had led to it.
         self.first_green = int(self.least[0]) + (0 if rules.own_clearance else rules.yellow or 0)
         self._first_hold = math.ceil(self.first_green / rules.decision) * rules.decision
-        self._holds = self._at_decision(self._change_seconds + self.least)  # [G, G] until it can be left again
+        self.holds = self._at_decision(self._change_seconds + self.least)  # [G, G] until it can be left again
         self.longest = self._longest_greens(overrides)  # [G] infinite if there is no limit
-        self._reds, self._waits = self._quickest_waits(self.serves), self._quickest_waits(self.relieves)
+        self._reds, self._waits = self.quickest_waits(self.serves), self.quickest_waits(self.relieves)
         self._require(rules.max_red, self._quickest_round(self._reds, self.serves), "max_red", "a light without green")
         self.max_wait = self._max_wait()
 
@@ -163,26 +163,26 @@ class Plan:
         The third result is how long each of those lights can be green in the changes before and after it.
         """
         others = range(len(self.serves))
-        before = [old for old in others if self._can_change(old, green)]
-        after = [new for new in others if self._can_change(green, new)]
-        needed = max(*(self._holds - self._change_seconds)[before, green], self._first_hold * (green == 0))
+        before = [old for old in others if self.can_change(old, green)]
+        after = [new for new in others if self.can_change(green, new)]
+        needed = max(*(self.holds - self._change_seconds)[before, green], self._first_hold * (green == 0))
         own = self.served_lights[self.serves[green] & (self.serves.sum(0) == 1)]
         into = np.max([green_seconds(self.changes[old][green], own) for old in before], 0)
         return int(needed), own, into + np.max([green_seconds(self.changes[green][new], own) for new in after], 0)
 
-    def _can_change(self, old: int, new: int) -> bool:
+    def can_change(self, old: int, new: int) -> bool:
         return new == self.after(old) or (self._differs[old, new] and not self.rules.keep_order)
 
     def _at_decision(self, seconds: Indices) -> Indices:
         return -(-seconds // self.rules.decision) * self.rules.decision
 
-    def _quickest_waits(self, served: Flags) -> Indices:
+    def quickest_waits(self, served: Flags) -> Indices:
         """[G, G, K] from the start of a change until each light is `served`, if the quickest round follows."""
         greens = np.arange(len(served))
         waits = np.zeros((len(greens), *served.shape), np.intp)
         for _ in greens:  # each pass looks one green further ahead
             onward = waits[greens, np.roll(greens, -1)]  # [G, K]
-            waits = np.where(served, self._change_seconds[..., None], self._holds[..., None] + onward)
+            waits = np.where(served, self._change_seconds[..., None], self.holds[..., None] + onward)
         return waits
 
     def _quickest_round(self, waits: Indices, served: Flags) -> int:

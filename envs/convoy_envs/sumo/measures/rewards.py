@@ -5,11 +5,12 @@ from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
 
+from convoy_envs.sumo.scenario.movements import Movements
 from convoy_envs.sumo.scenario.network import Floats, Groups, Network
 from convoy_envs.sumo.scenario.traffic import Traffic
 
 RewardName: TypeAlias = Literal[
-    "time-loss", "delay", "spillback", "queue", "pressure", "average-speed", "diff-waiting-time"
+    "time-loss", "delay", "spillback", "root-delay", "queue", "pressure", "average-speed", "diff-waiting-time"
 ]
 
 
@@ -93,6 +94,39 @@ def _gone(groups: Groups, first: list[set[str]], second: list[set[str]]) -> Floa
     return counts
 
 
+class RootDelay(Reward):
+    """Minus the root of the rate at which those who head for the junction have lost time since the last decision.
+
+    Under the root, a jammed junction's returns stay near enough to a quiet one's for one critic to learn both.
+    """
+
+    PEDESTRIAN_WEIGHT = 2.0
+
+    def __init__(self, network: Network) -> None:
+        super().__init__(network)
+        self._movements = Movements(network)
+        self._meters = np.array([junction.is_meter for junction in network.junctions])  # [N]
+        self._time: float | None = None
+        self._lost: dict[str, float] = {}  # seconds so far, by vehicle
+        self._junction_of: dict[str, int] = {}
+
+    def __call__(self, traffic: Traffic) -> Floats:
+        network, sumo, before = self.network, traffic.sumo, self._lost
+        heading = traffic.heading(self._movements)
+        junction_of = dict(zip(heading.names, self._movements.junction[heading.movement].tolist(), strict=True))
+        names, time = sumo.vehicle.getIDList(), sumo.simulation.getTime()
+        self._lost = lost = dict(zip(names, map(sumo.vehicle.getTimeLoss, names), strict=True))
+        rate = np.array([lost[name] - before.get(name, 0) for name in names]) * traffic.weights(names)  # [V]
+        rate = np.maximum(rate, 0) / (time - self._time) if self._time is not None else 0 * rate
+        # One that has passed since the last decision is still charged to the junction that held it up.
+        owners, nobody = junction_of | self._junction_of, len(network.junctions)
+        owner = np.array([owners.get(name, nobody) for name in names], np.intp)
+        self._time, self._junction_of = time, junction_of
+        cost = np.where(self._meters, rate.sum(), np.bincount(owner, rate, nobody + 1)[:nobody])
+        cost += [sum(len(sumo.edge.getPendingVehicles(edge)) for edge in edges) for edges in network.approach_edges]
+        return 1 - np.sqrt(1 + cost + self.PEDESTRIAN_WEIGHT * network.crossings_at.sum(traffic.pedestrians))
+
+
 class Queue(Reward):
     """Minus the halted vehicles on the incoming lanes."""
 
@@ -148,6 +182,7 @@ REWARDS: dict[RewardName, type[Reward]] = {
     "time-loss": TimeLoss,
     "delay": Delay,
     "spillback": Spillback,
+    "root-delay": RootDelay,
     "queue": Queue,
     "pressure": Pressure,
     "average-speed": AverageSpeed,

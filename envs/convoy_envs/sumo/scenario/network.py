@@ -54,6 +54,7 @@ class Network:
         self.exits = every_lane[len(self.lanes) :]  # [O]
         self.lengths = np.array([sumo.lane.getLength(lane) for lane in self.lanes])  # [L]
         self.detectors = [f"convoy:{lane}" for lane in self.lanes]  # [L] named apart from the scenario's own
+        self.roads = [sumo.lane.getEdgeID(lane) for lane in self.lanes]  # [L]
         self.speed_limits = np.array([sumo.lane.getMaxSpeed(lane) for lane in self.lanes])  # [L]
 
         self.index = index = {lane: position for position, lane in enumerate(every_lane)}  # into [L + O]
@@ -78,6 +79,10 @@ class Network:
             for junction, members in zip(junctions, self.incoming.members, strict=True)
         ]
         self.approach_edges = [distinct(map(sumo.lane.getEdgeID, lanes)) for lanes in lanes_of]  # by junction
+        self.entrances = distinct(edge for edges in self.approach_edges for edge in edges)
+        numbers = {edge: position for position, edge in enumerate(self.entrances)}
+        by_lane = (map(sumo.lane.getEdgeID, (lane, *found)) for lane, found in zip(self.lanes, feeders, strict=True))
+        self.entrances_of = Groups([distinct(numbers[edge] for edge in edges) for edges in by_lane])  # -> [L]
 
         self.all_lengths = np.array([sumo.lane.getLength(lane) for lane in every_lane])  # [L + O]
         targets = defaultdict(list)

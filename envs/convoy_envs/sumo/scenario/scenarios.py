@@ -21,6 +21,7 @@ RESCO_MAPS = (
     "ingolstadt21",
 )
 MAPS = ("4x4", *RESCO_MAPS)
+GENERATED = "generated"  # in place of a map's name
 NO_TELEPORTS = {"time-to-teleport": "-1"}
 
 
@@ -74,7 +75,7 @@ def with_demand(options: Options, file: Path) -> Options:
 
 def _shipped_options(name: str) -> Options:
     if name not in MAPS:
-        raise Refusal(f"env.map={name} is not a known map. {suggest(name, MAPS)}")
+        raise Refusal(f"env.map={name} is not a known map. {suggest(name, (*MAPS, GENERATED))}")
     if name == "4x4":
         folder = _maps_folder() / "4x4-Lucas"
         return Options({"net-file": [folder / "4x4.net.xml"], "route-files": [folder / "4x4c1c2c1c2.rou.xml"]})

@@ -29,7 +29,7 @@ class Simulation:
     # Remembered apart from libsumo, which holds nothing between two episodes.
     _owner: ClassVar[weakref.finalize | None] = None
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options | None = None) -> None:
         self._libsumo = import_libsumo()
         self._require_free(taken=Simulation._owner is not None and Simulation._owner.alive)
         self.sumo: Sumo = self._libsumo  # or the connection to a window
@@ -43,7 +43,7 @@ class Simulation:
         self.warnings_file = self.scratch / "convoy-warnings.txt"
         self.every_second: Callable[[], None] | None = None  # until the run ends
         self._release = Simulation._owner = weakref.finalize(self, _release, self._libsumo, self.trip_file)
-        self.load(options)
+        self.load(options or Options())
 
     def load(self, options: Options) -> None:
         """Take these for the runs from now on."""

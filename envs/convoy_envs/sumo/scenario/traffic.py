@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from convoy_envs.sumo.scenario.library import Sumo
+from convoy_envs.sumo.scenario.movements import Heading, Movements
 from convoy_envs.sumo.scenario.network import Floats, Network
 
 Priority: TypeAlias = dict[str, float] | Literal["occupancy"] | None  # weights by class of vehicle
@@ -24,6 +25,15 @@ class Traffic:
         """`by_vehicle` makes `loss` ask about each vehicle, since some may be at a stop."""
         self.sumo = sumo
         self._network, self._priority, self._by_vehicle = network, priority, by_vehicle or priority is not None
+        self._heading: Heading | None = None
+
+    def heading(self, movements: Movements) -> Heading:
+        self._heading = self._heading or movements.heading(self.sumo)
+        return self._heading
+
+    def weights(self, names: Sequence[str]) -> Floats:
+        """[V] by `env.priority`."""
+        return np.ones(len(names)) if self._priority is None else _read(self._weight, names)
 
     @cached_property
     def vehicles(self) -> Floats:
@@ -147,6 +157,12 @@ class Traffic:
             for crossing in self._network.crossings
         ]
         return np.array(counts, np.float64)
+
+    @cached_property
+    def backlog(self) -> Floats:
+        """[L] vehicles that find no room to enter the network on the lane's road, or upstream of it."""
+        pending = np.array([len(self.sumo.edge.getPendingVehicles(edge)) for edge in self._network.entrances])
+        return self._network.entrances_of.sum(pending)
 
     @cached_property
     def vehicle_lengths(self) -> Floats:

@@ -76,6 +76,8 @@ class OnPolicy(MinibatchTrainer):
         if self.config.lag:
             returns = value[:-1] + ratio.clamp(max=1) * error
         error = self.advantages(before, steps.action, error)
+        if self.layout.spec.many_tasks:
+            error = balanced(error, valued & before.acting, steps.episode_end)
         advantages, targets = [], []
         for actor, moments in zip(self.actors, self.return_moments, strict=True):
             own_returns, own_valued = returns[..., actor.span], valued[..., actor.span]
@@ -142,6 +144,20 @@ class OnPolicy(MinibatchTrainer):
                 for actor, obs, mask, memory in by_policy
             )
         return self.in_rewards_units(self.critic(frames, action))
+
+
+def balanced(advantage: Tensor, real: Tensor, episode_end: Tensor) -> Tensor:
+    """`advantage` [T, E, N], scaled so that a step of any episode weighs the same, whatever its agents and rewards."""
+    episode = episode_end.long().cumsum(0) - episode_end.long()  # [T, E] counted within each copy
+
+    def by_episode(values: Tensor) -> Tensor:
+        """[T, E, 1] the sum of `values` [T, E, N] over each step's episode."""
+        sums = values.sum(-1)
+        return torch.zeros_like(sums).scatter_add(0, episode, sums).gather(0, episode)[..., None]
+
+    advantage = torch.where(real, advantage, 0.0)
+    size = (by_episode(advantage.square()) / by_episode(real.float()).clamp(min=1)).sqrt()
+    return advantage / size.clamp(min=1e-8) / real.sum(-1, keepdim=True).clamp(min=1)
 
 
 def standardised(values: Tensor, real: Tensor, over_learners: SumOverLearners = ProcessGroup().total) -> Tensor:  # noqa: B008

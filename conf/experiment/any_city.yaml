@@ -1,0 +1,27 @@
+# @package _global_
+# One signal policy for any network, trained on generated ones alone. It makes the weights that ship with Convoy.
+defaults:
+  - override /env: sumo
+  - override /algo: ppo
+  - override /model: any_junction
+
+env:
+  map: generated
+  movements: true
+  reward: root-delay
+  detector_meters: 100
+  episode_seconds: 1500
+  lockup_seconds: 300
+  generated_rules: # so that one policy knows the rules of real towns and those of published results
+    decision_seconds: [5, 10]
+    own_clearance: [true, false]
+    yellow_seconds: [null, null, 2, 3]
+    max_wait_seconds: [auto, null]
+    keep_order: [false, false, false, false, false, false, true]
+    observation: [auto, auto, detectors]
+    detector_meters: [50, 70, 100, 100]
+    detector_faults: [0, 0.1, 0.1, 0.2]
+algo: {batch_size: 1200, epochs: 3, minibatches: 12, gamma: 0.9, gae_lambda: 0.7, entropy: 0.01, huber_delta: 1.0, lr: 1.5e-3}
+cluster: {compile: false}
+stop: {env_steps: 300_000, seconds: null}
+eval: {every_env_steps: null}

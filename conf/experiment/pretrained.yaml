@@ -1,0 +1,13 @@
+# @package _global_
+# Fine-tunes the signal policy that ships with Convoy. With stop.env_steps=0 it only evaluates it.
+defaults:
+  - override /env: sumo
+  - override /algo: ppo
+  - override /model: any_junction
+
+init_from: shipped://any_city
+env: {movements: true, reward: root-delay}
+algo: {batch_size: 360, epochs: 4, gamma: 0.9, gae_lambda: 0.6, entropy: 0.003, huber_delta: 1.0, lr: 3e-4}
+cluster: {compile: false}
+stop: {env_steps: 5400}
+eval: {every_env_steps: 1800}

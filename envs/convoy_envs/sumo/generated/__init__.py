@@ -1,0 +1,40 @@
+"""Random towns: a network of signals, and an hour of demand for it."""
+
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+
+from convoy_envs.refusal import Refusal
+from convoy_envs.sumo.generated.demand import write_demand
+from convoy_envs.sumo.generated.roads import write_network
+from convoy_envs.sumo.scenario.window import HOUR
+
+USUAL_SIGNALS = (1, 9)
+MOST_SIGNALS = 1024
+
+
+def generate(
+    folder: Path | str, seed: int, signals: int | tuple[int, int] = USUAL_SIGNALS, *, for_training: bool = False
+) -> Path:
+    """Write the town of an evaluation episode with this seed into `folder`, and return its sumocfg.
+
+    `signals` is their number, or a range. Towns `for_training` come from a random stream of their own.
+    """
+    least, most = signal_range(signals)
+    (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
+    random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(for_training),)))
+    net = write_network(folder, random, int(random.integers(least, most + 1)))
+    routes = write_demand(net, folder / "town.rou.xml", random)
+    root = ElementTree.Element("configuration")
+    for option, value in {"net-file": net.name, "route-files": routes.name, "end": str(HOUR)}.items():
+        ElementTree.SubElement(root, option, value=value)
+    ElementTree.ElementTree(root).write(file := folder / "town.sumocfg")
+    return file
+
+
+def signal_range(signals: int | tuple[int, int]) -> tuple[int, int]:
+    least, most = np.resize(signals, 2).tolist()
+    if not 1 <= least <= most <= MOST_SIGNALS:
+        raise Refusal(f"env.generated_signals={signals} must be from 1 to {MOST_SIGNALS}, or a rising range of such.")
+    return least, most
