@@ -54,7 +54,8 @@ class ExportedPolicy:
         if port := self.about["inputs"].get("memory"):
             inputs["memory"] = self.memory.get(agent, np.zeros([1, port["shape"][1]], np.float32))
         action, *memory = self.session.run(None, inputs)
-        self.memory |= {agent: it for it in memory}
+        if memory:
+            self.memory[agent] = memory[0]
         return action[0]
 
 

@@ -98,7 +98,9 @@ class SumoEnv(BatchEnv):
         self._simulation = simulation = Simulation()
         try:
             if generated:
-                self._sites: Sites = GeneratedSites(simulation, settings, when, generated_signals, generated_rules or {})
+                self._sites: Sites = GeneratedSites(
+                    simulation, settings, when, generated_signals, generated_rules or {}
+                )
             elif networks is not None:
                 self._sites = ListedSites(simulation, settings, when, networks)
             else:

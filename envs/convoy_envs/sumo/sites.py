@@ -85,7 +85,10 @@ class OneSite(Sites):
         self._site = site = Site(simulation, settings, when)
         self.spec, self.notes, self.details = site.spec, site.notes, site.control.printed_rules()
         if settings.own_network and not settings.movements:
-            self.notes = [*site.notes, "A trained policy comes with Convoy. To start from it, add experiment=pretrained."]
+            self.notes = [
+                *site.notes,
+                "A trained policy comes with Convoy. To start from it, add experiment=pretrained.",
+            ]
 
     def choose(self, seed: int, turn: int, evaluating: bool) -> Site:
         return self._site

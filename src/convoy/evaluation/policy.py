@@ -137,9 +137,13 @@ class Policy:
             raise Refusal("The policy must know these signals' neighbours. Use attach, or its make_env with your keys.")
         for agent, shape in shapes.items():
             if len(shape) != 2 or shape[1] <= actor.quantities:
-                raise Refusal(f"Signal {agent!r} observes the shape {shape}, which is no table. Set env.movements=true.")
+                raise Refusal(
+                    f"Signal {agent!r} observes the shape {shape}, which is no table. Set env.movements=true."
+                )
         tables = [spaces.Box(-np.inf, np.inf, shape) for shape in shapes.values()]
-        self.move_to(EnvSpec(list(shapes), tables, [spaces.Discrete(it[1] - actor.quantities) for it in shapes.values()]))
+        self.move_to(
+            EnvSpec(list(shapes), tables, [spaces.Discrete(it[1] - actor.quantities) for it in shapes.values()])
+        )
 
     def _seat(self, observations: Mapping[AgentId, Any]) -> dict[AgentId, int]:
         """Each agent's slot. Where ids are not known beforehand, a newcomer takes one that is not in use."""

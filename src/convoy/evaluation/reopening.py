@@ -39,7 +39,9 @@ def reopen(typed: Sequence[str], mode: str) -> SavedRun:
     folder = _folder({override.key_or_group: override.value() for override in parsed}, mode)
     config = _saved_config(folder)
     trained = {group: OmegaConf.to_container(config[group]) for group in TRAINED}
-    typed_keys = {it.key_or_group.removeprefix("env."): it.value() for it in parsed if it.key_or_group.startswith("env.")}
+    typed_keys = {
+        it.key_or_group.removeprefix("env."): it.value() for it in parsed if it.key_or_group.startswith("env.")
+    }
     for key, value in replaced_by(typed_keys, config.env).items():
         config.env[key] = value
     for override in sorted(parsed, key=lambda override: override.key_or_group not in GROUPS):

@@ -98,6 +98,8 @@ class PhaseScorer(Actor):
         effects = torch.stack([then == GO, then == GIVE_WAY, (then < now) & (then > 0)], dim=2).float()  # [B, A, 3, M]
         sums = (effects.flatten(1, 2) @ self.movements(table)).unflatten(1, (-1, 3)).flatten(2) / USUAL_MOVEMENTS
         stays = (then - now).abs().sum(-1, keepdim=True) == 0  # [B, A, 1]
-        hidden = self.effects(torch.cat([sums, stays.float()], dim=-1)) + self.situation(features.flatten(0, -2))[:, None]
+        hidden = (
+            self.effects(torch.cat([sums, stays.float()], dim=-1)) + self.situation(features.flatten(0, -2))[:, None]
+        )
         scores = self.head(self.layers(hidden))[..., 0]  # [B, A]
         return scores.unflatten(0, obs.shape[:-2]) if rows is None else rows.put(scores)

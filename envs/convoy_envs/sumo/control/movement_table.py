@@ -12,12 +12,11 @@ from convoy_envs.sumo.control.detectors import DetectorsObservation
 from convoy_envs.sumo.control.observations import Meaning, Observation
 from convoy_envs.sumo.control.plans import Plan
 from convoy_envs.sumo.control.signals import Calls, Signals
-from convoy_envs.sumo.scenario.movements import FARTHEST_METERS, GIVE_WAY, GO, STOP, Movements
-from convoy_envs.sumo.scenario.network import Floats, Indices, Network
-from convoy_envs.sumo.scenario.traffic import CAR_METERS, Traffic
+from convoy_envs.sumo.scenario.movements import BLOCKING_METERS, GIVE_WAY, GO, STOP, Movements
+from convoy_envs.sumo.scenario.network import FARTHEST_METERS, Floats, Indices, Network
+from convoy_envs.sumo.scenario.traffic import CAR_METERS, QUEUE_SPEED, Traffic
 
 VEHICLES = 3.0  # counts are given in this unit
-SLOW = 2.0  # m/s; a vehicle below it is in a queue
 FRONT_METERS = 35.0  # of a queue, which can leave in about 10 s
 NEAR_METERS = 100.0
 DUE_SECONDS = (0, 3, 6, 10, 16, 26)
@@ -32,13 +31,14 @@ QUANTITIES = {
     "until_green": "the least seconds / 10 from a change now until it has that colour",
     "speed_limit": "of its lane, in 15 m/s",
     "length": "of its lane, in 100 m, at most 2",
+    "nearness": f"of the previous signal: 100 m / its distance, at most 2, and 0 beyond {FARTHEST_METERS} m",
     "lane_share": "1 / the number of movements from its lane",
     "clock": "seconds / 30 since the change to the current green began",
     "decision": "seconds between decisions / 10",
     "hold": "seconds / 10 from a change now until the next one can begin, as a mean over the other greens",
     "keep_order": "1 under env.keep_order",
     "detector_length": "env.detector_meters / 100 if only detectors report, else 0",
-    "queued": f"its vehicles slower than {SLOW:g} m/s within {FARTHEST_METERS} m. Counts are in units of {VEHICLES:g}",
+    "queued": f"its vehicles slower than {QUEUE_SPEED:g} m/s within {FARTHEST_METERS} m. Counts are in units of {VEHICLES:g}",
     "lane_queued": f"those of its whole lane, within {NEAR_METERS:g} m or on its detectors",
     "lane_moving": "the lane's other vehicles there",
     "road_vehicles": "the sum of those two, as a mean over the lanes of its road",
@@ -46,6 +46,7 @@ QUANTITIES = {
     "silent": "minutes since the lane's detectors last reported anything new; 0 without detectors",
     # Detectors cannot tell the rest, which are then 0.
     "front": f"its queued vehicles within {FRONT_METERS:g} m",
+    "blocking": f"its queued vehicles within {BLOCKING_METERS} m of the previous signal",
     "leading": f"its vehicles within {FRONT_METERS:g} m that have none of another movement ahead in their lane",
     "speed": f"the sum of speed / speed_limit over its vehicles within {FRONT_METERS:g} m",
     **{
@@ -87,6 +88,7 @@ class MovementTable(Observation):
             "is_crossing": self._fan == 0,
             "speed_limit": self._of_lanes(network.speed_limits) / 15,
             "length": np.minimum(self._of_lanes(network.lengths) / 100, 2),
+            "nearness": self._of_lanes(np.minimum(100 / network.link_meters, 2)),
             "lane_share": self._share,
             "decision": np.array(rules.decision / 10),
             "keep_order": np.array(rules.keep_order),
@@ -137,7 +139,7 @@ class MovementTable(Observation):
     def _seen(self, traffic: Traffic) -> tuple[dict[str, Floats], Floats, Floats]:
         """Quantities by movement, [M], and the queued and the moving vehicles by lane, [L]."""
         network, movements, vehicle = self.network, self.movements, traffic.sumo.vehicle
-        names, movement, meters = traffic.heading(movements)
+        names, movement, meters, at_the_entry = traffic.heading(movements)
         speed, weight = np.array(list(map(vehicle.getSpeed, names))), traffic.weights(names)  # [V]
         for standing in np.flatnonzero(speed == 0):
             weight[standing] *= not vehicle.isStopped(names[standing])  # a bus at its stop waits for no green
@@ -148,8 +150,9 @@ class MovementTable(Observation):
         first, rival = np.full((2, len(movements.all)), np.inf)  # metres to its own first vehicle, and to another's
         np.minimum.at(first, movement, meters)
         np.minimum.at(rival, self._lane_mates[0], first[self._lane_mates[1]])
-        slow, front, limit = speed < SLOW, meters < FRONT_METERS, self._limits[movement]
+        slow, front, limit = speed < QUEUE_SPEED, meters < FRONT_METERS, self._limits[movement]
         own = {"queued": count(slow), "front": count(slow & front), "speed": count(front * speed / limit)}
+        own["blocking"] = count(slow & at_the_entry)
         own["leading"] = count(front & (meters < rival[movement]))
         place = np.interp(meters / limit, (*DUE_SECONDS, 2 * DUE_SECONDS[-1]), np.arange(len(DUE_SECONDS) + 1))
         for index, seconds in enumerate(DUE_SECONDS):

@@ -1,6 +1,6 @@
 """An hour of random demand for a network, from light to saturated, which shifts every ten minutes."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,21 +12,24 @@ from numpy.random import Generator
 from convoy_envs.sumo.scenario.window import HOUR
 
 Edge: TypeAlias = Any  # sumolib's
+Link: TypeAlias = Any  # its connection from one lane to another
 PERIODS = 6
 ROUTES = 12  # from each origin
-LANE_CAPACITY = 0.5  # vehicles a second of green
-LOADS = (0.15, 0.85)  # the share of its capacity that the busiest junction is asked for, as a mean over the hour
+LANE_CAPACITY = 0.4  # vehicles a second: 1,800 an hour of green, less a fifth for the changes
+TURNING, GIVING_WAY = 1.2, 2.5  # how many that go straight on such a vehicle counts for
+LOADS = (0.2, 1.0)  # the busiest junction's demand over its capacity, as a mean over the hour
 
 
 def write_demand(net_file: Path, file: Path, random: Generator) -> Path:
     from sumolib.net import readNet
 
-    net = readNet(str(net_file))
+    net = readNet(str(net_file), withPrograms=True)
     edges = net.getEdges()
     turns = {edge: _turn_chances(edge, random) for edge in edges}
     rates = _origins(edges, random)
     routes = {edge: [_wander(edge, turns, random) for _ in range(ROUTES)] for edge in rates}
-    scale = random.uniform(*LOADS) / _busiest(net, rates, routes)
+    flows = _flows(rates, routes)
+    scale = random.uniform(*LOADS) / max(_load(signal, flows) for signal in net.getTrafficLights())
 
     root = Element("routes")
     length, gap = random.choice([(5, 2.5), (4.3, 1.5)])
@@ -87,19 +90,32 @@ def _wander(edge: Edge, turns: dict[Edge, tuple[list[Edge], np.ndarray]], random
     return tuple(route)
 
 
-def _busiest(net: Any, rates: dict[Edge, float], routes: dict[Edge, list[tuple[Edge, ...]]]) -> float:
-    """A rough share of the time that the busiest junction would need green. A left turn counts half as much again."""
-    flows: dict[Any, float] = Counter()  # by lane
+def _flows(rates: dict[Edge, float], routes: dict[Edge, list[tuple[Edge, ...]]]) -> dict[Link, float]:
+    flows: dict[Link, float] = defaultdict(float)
     for origin, own in routes.items():
         for edge, following in (pair for route in own for pair in pairwise(route)):
-            links = edge.getConnections(following)
-            for link in links:
-                flows[link.getFromLane()] += rates[origin] / ROUTES / len(links) * (1 + 0.5 * (link.getDirection() == "l"))
-    loads = []
-    for signal in net.getTrafficLights():
-        arms = sorted(max(flows[lane] for lane in edge.getLanes()) for edge in signal.getEdges())
-        loads.append(sum(arms[-2:]) + 0.6 * sum(arms[:-2]))  # opposite arms partly share their green
-    return max(loads) / LANE_CAPACITY
+            for link in (links := edge.getConnections(following)):
+                flows[link] += rates[origin] / ROUTES / len(links)
+    return flows
+
+
+def _load(signal: Any, flows: dict[Link, float]) -> float:
+    """The least share of the time that the signal's greens need together, to serve each lane's flow."""
+    from scipy.optimize import linprog
+
+    (program,) = signal.getPrograms().values()
+    greens = [phase.state for phase in program.getPhases() if "y" not in phase.state]
+    served, needed = [], []  # by lane: the share of its flow that each green lets pass, and that flow
+    for lane in (lane for edge in sorted(signal.getEdges(), key=str) for lane in edge.getLanes()):
+        links = [link for link in lane.getOutgoing() if flows.get(link)]
+        colours = np.array([[green[link.getTLLinkIndex()] for green in greens] for link in links])  # [links, G]
+        if links:
+            turns = np.array([TURNING if link.getDirection() != "s" else 1 for link in links])
+            flow = np.array([flows[link] for link in links])
+            cost = np.select([colours == "G", colours == "g"], [turns[:, None], GIVING_WAY], 50)  # a red blocks its lane
+            served.append(flow.sum() / (flow @ cost))
+            needed.append(flow.sum() / LANE_CAPACITY)
+    return linprog(np.ones(len(greens)), A_ub=-np.array(served), b_ub=-np.array(needed)).fun if served else 0.0
 
 
 def _add_walkers(root: Element, net: Any, random: Generator) -> None:

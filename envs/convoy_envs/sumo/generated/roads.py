@@ -68,11 +68,12 @@ Links = dict[tuple[str, str], str]  # the street of each pair of nodes
 
 
 def _grid(folder: Path, random: Generator, signals: int, widest: float) -> tuple[Places, list[str], Links]:
-    """All nodes, those with signals, and the links. Nodes that fill up the last row get no signal."""
-    rows = int(random.integers(1, math.isqrt(signals) + 1)) if signals < 25 else math.isqrt(signals)
+    """All nodes, those with signals, and the links. A prime number of signals makes a corridor."""
+    divisors = [rows for rows in range(1, math.isqrt(signals) + 1) if signals % rows == 0]
+    rows = int(random.choice(divisors + divisors[1:])) if signals < 25 else divisors[-1]
     across, along = np.exp(random.uniform(np.log(SHORTEST_LINK + 2 * widest), np.log(400), 2))
     bend = random.choice([0.0, 0.05, 0.08]) * min(across, along)
-    options = {"grid": True, "grid.x-number": math.ceil(signals / rows), "grid.y-number": rows}
+    options = {"grid": True, "grid.x-number": signals // rows, "grid.y-number": rows}
     options |= {"grid.x-length": along, "grid.y-length": across, "grid.attach-length": random.uniform(110, 300)}
     options |= {"perturb-x": f"norm(0,{bend})", "perturb-y": f"norm(0,{bend})", "seed": random.integers(2**31)}
     _run("netgenerate", folder, options | {"plain-output-prefix": "grid"})
@@ -86,7 +87,7 @@ def _grid(folder: Path, random: Generator, signals: int, widest: float) -> tuple
         if step[axis := abs(step).argmax()] > 0:
             name = start if start in inner else end  # as B3, for the second column and the fourth row
             links[start, end] = name.strip("0123456789") if axis else name.strip("ABCDEFGHIJKLMNOPQRSTUVWXYZ")
-    return places, inner[:signals], links
+    return places, inner, links
 
 
 def _vary_arms(places: Places, inner: list[str], links: Links, random: Generator) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from convoy_envs.sumo.scenario.movements import Movements
 from convoy_envs.sumo.scenario.network import Floats, Groups, Network
-from convoy_envs.sumo.scenario.traffic import Traffic
+from convoy_envs.sumo.scenario.traffic import QUEUE_SPEED, Traffic
 
 RewardName: TypeAlias = Literal[
     "time-loss", "delay", "spillback", "root-delay", "queue", "pressure", "average-speed", "diff-waiting-time"
@@ -100,7 +100,7 @@ class RootDelay(Reward):
     Under the root, a jammed junction's returns stay near enough to a quiet one's for one critic to learn both.
     """
 
-    PEDESTRIAN_WEIGHT = 2.0
+    BLOCKING = 3.0  # vehicles more that one counts for, if its queue is about to block the previous signal
 
     def __init__(self, network: Network) -> None:
         super().__init__(network)
@@ -123,8 +123,11 @@ class RootDelay(Reward):
         owner = np.array([owners.get(name, nobody) for name in names], np.intp)
         self._time, self._junction_of = time, junction_of
         cost = np.where(self._meters, rate.sum(), np.bincount(owner, rate, nobody + 1)[:nobody])
+        at_entries = np.flatnonzero(heading.at_the_entry)
+        blocking = [it for it in at_entries if sumo.vehicle.getSpeed(heading.names[it]) < QUEUE_SPEED]
+        cost = cost + self.BLOCKING * np.bincount(self._movements.junction[heading.movement[blocking]], None, nobody)
         cost += [sum(len(sumo.edge.getPendingVehicles(edge)) for edge in edges) for edges in network.approach_edges]
-        return 1 - np.sqrt(1 + cost + self.PEDESTRIAN_WEIGHT * network.crossings_at.sum(traffic.pedestrians))
+        return 1 - np.sqrt(1 + cost + network.crossings_at.sum(traffic.pedestrians))
 
 
 class Queue(Reward):

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convoy_envs.batch_env import Flags
 from convoy_envs.sumo.scenario.junctions import Junction, distinct
 from convoy_envs.sumo.scenario.library import Sumo
-from convoy_envs.sumo.scenario.network import Floats, Groups, Indices, Network
+from convoy_envs.sumo.scenario.network import FARTHEST_METERS, Floats, Groups, Indices, Network
 
 STOP, GIVE_WAY, GO = 1, 2, 3  # 0 is left for padding
 COLOURS = {"G": GO, "g": GIVE_WAY, "s": GIVE_WAY, "o": GIVE_WAY, "O": GO}  # by SUMO's letter
-FARTHEST_METERS = 400  # from the stop line, at which a vehicle counts
+BLOCKING_METERS = 25  # a queue that comes this close to the previous signal is about to block it
 
 
 class Movement(NamedTuple):
@@ -32,6 +33,7 @@ class Heading(NamedTuple):
     names: list[str]
     movement: Indices
     meters: Floats  # to the stop line
+    at_the_entry: Flags  # of its link, where it must not stand
 
 
 class Movements:
@@ -62,7 +64,9 @@ class Movements:
                 names.append(name)
                 movements.append(found[0] if len(found) == 1 else self._from_its_lane(sumo, name, found))
                 distances.append(meters)
-        return Heading(names, np.array(movements, np.intp), np.array(distances, np.float64))
+        movement, away = np.array(movements, np.intp), np.array(distances, np.float64)
+        link = self._network.link_meters[self.source[movement]]
+        return Heading(names, movement, away, away > link - BLOCKING_METERS)
 
     def _from_its_lane(self, sumo: Sumo, vehicle: str, movements: list[int]) -> int:
         """One light may govern several lanes. A vehicle that is on none of them yet counts for the first."""

@@ -17,6 +17,7 @@ from convoy_envs.sumo.scenario.library import Sumo
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
+FARTHEST_METERS = 400  # from a stop line, at which a vehicle or another signal counts
 TURNAROUNDS = ("t", "T")  # SUMO's directions of a link, in right- and left-hand traffic
 
 
@@ -84,6 +85,7 @@ class Network:
         by_lane = (map(sumo.lane.getEdgeID, (lane, *found)) for lane, found in zip(self.lanes, feeders, strict=True))
         self.entrances_of = Groups([distinct(numbers[edge] for edge in edges) for edges in by_lane])  # -> [L]
 
+        self.link_meters = _link_meters(sumo, self.lanes, FARTHEST_METERS)  # [L]
         self.all_lengths = np.array([sumo.lane.getLength(lane) for lane in every_lane])  # [L + O]
         targets = defaultdict(list)
         for link in (link for junction in junctions for link in junction.links):
@@ -123,6 +125,15 @@ class Network:
 def _by_light(junction: Junction, pairs: Sequence[tuple[int, int]]) -> Groups:
     lights = range(len(junction.greens[0]))
     return Groups([[member for own, member in pairs if own == light] for light in lights])
+
+
+def _link_meters(sumo: Sumo, lanes: Sequence[str], farthest: float) -> Floats:
+    """How far back from each lane's stop line the previous signal is; infinite if there is none within `farthest`."""
+    links = (link for name in sumo.trafficlight.getIDList() for link in sumo.trafficlight.getControlledLinks(name))
+    after_a_signal = {target for governed in links for _, target, _ in governed}
+    by_lane = (found | {lane: 0.0} for lane, found in zip(lanes, _feeders(sumo, lanes, farthest), strict=True))
+    starts = ([end + sumo.lane.getLength(it) for it, end in ends.items() if it in after_a_signal] for ends in by_lane)
+    return np.array([min(meters, default=np.inf) for meters in starts])
 
 
 def _feeders(sumo: Sumo, lanes: Sequence[str], meters: float) -> list[dict[str, float]]:

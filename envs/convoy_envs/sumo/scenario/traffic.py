@@ -12,6 +12,7 @@ from convoy_envs.sumo.scenario.network import Floats, Network
 
 Priority: TypeAlias = dict[str, float] | Literal["occupancy"] | None  # weights by class of vehicle
 STANDING = 0.1  # m/s
+QUEUE_SPEED = 2.0  # m/s; a slower vehicle creeps up in a queue
 CAR_METERS = 7.5  # that one takes up in a queue
 HARMLESS_SHARE = 0.15  # of a lane, which its vehicles can fill without hindering the junction behind it
 STUCK_SECONDS = 3  # at a green light
