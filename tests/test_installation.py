@@ -52,6 +52,7 @@ def test_an_installed_convoy_trains(source, tmp_path):
     shutil.copy(ROOT / "envs" / "example_env.py", work / "envs" / "my_env.py")
     options = {"cwd": work, "env": {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}}
     run(environment / "bin" / "convoy", "env=sumo", "algo=ppo", "experiment=debug", **options)
+    run(environment / "bin" / "convoy", "experiment=pretrained", "mode=check", **options)  # it opens the weights
     (summary,) = work.glob("outputs/sumo_ppo/*/summary.json")
     assert json.loads(summary.read_text())["eval"]["delay"] > 0
     assert "All checks passed" in run(environment / "bin" / "convoy", "env=mine", "mode=check", **options)

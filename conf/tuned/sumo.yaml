@@ -51,6 +51,16 @@ variants:
         algo: {batch_size: 360, gamma: 0.85, lr: [[0, 2e-3], [54_000, 1e-4]]}
   - <<: *own_network
     when: {env.net: "*.*"}
+  - &many_networks
+    when: {env.map: generated, env.sumocfg: null, env.net: null}
+    env: {reward: root-delay, detector_meters: 100, lockup_seconds: 300}
+    stop: {env_steps: 54_000}
+    eval: {every_env_steps: 18_000}
+    variants:
+      - when: {algo.name: [ppo, cc_ppo]}
+        algo: {batch_size: 1800, epochs: 4, minibatches: 12, gae_lambda: 0.7, lr: [[0, 1.5e-3], [54_000, 1e-4]]}
+  - <<: *many_networks
+    when: {env.networks: "[[]*"} # any list
   - when: {model.name: any_junction}
     env: {movements: true}
   - when: {algo.name: "rllib_*"}

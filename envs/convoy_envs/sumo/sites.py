@@ -101,8 +101,8 @@ class ListedSites(Sites):
         _require_no_keys_of_one_network("env.networks", settings, when)
         if not 1 <= len(networks) <= MOST_NETWORKS:
             raise Refusal(f"env.networks lists {len(networks)} networks. List 1 to {MOST_NETWORKS}, or set it to null.")
-        self._sites, stems = [], [entry.stem for entry in networks]
-        for number, entry in enumerate(networks):
+        self._sites, stems = [], [Path(entry).stem for entry in networks]
+        for number, entry in enumerate(map(Path, networks)):
             own = replace(settings, map=str(entry)) if str(entry) in MAPS else replace(settings, sumocfg=entry)
             name = entry.stem if stems.count(entry.stem) == 1 else f"{entry.stem}-{number}"
             with _naming(entry):

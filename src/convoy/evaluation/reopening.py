@@ -56,7 +56,7 @@ def reopen(typed: Sequence[str], mode: str) -> SavedRun:
 
 def replaced_by(typed: Mapping[str, Any], env: Mapping[Any, Any]) -> dict[str, None]:
     """The saved keys of `env=sumo` that would hide or contradict a network that the `typed` ones name."""
-    if "sumocfg" not in env or not any(typed.get(key) not in (None, env.get(key)) for key in NETWORK_KEYS):
+    if "sumocfg" not in env or not any(typed.get(key) is not None for key in NETWORK_KEYS):
         return {}
     others = ["sumocfg", "net", "networks", *["routes"] * bool(env["net"] and "net" not in typed)]
     return {key: None for key in others if key in env and key not in typed}

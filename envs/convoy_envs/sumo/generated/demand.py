@@ -112,7 +112,9 @@ def _load(signal: Any, flows: dict[Link, float]) -> float:
         if links:
             turns = np.array([TURNING if link.getDirection() != "s" else 1 for link in links])
             flow = np.array([flows[link] for link in links])
-            cost = np.select([colours == "G", colours == "g"], [turns[:, None], GIVING_WAY], 50)  # a red blocks its lane
+            cost = np.select(
+                [colours == "G", colours == "g"], [turns[:, None], GIVING_WAY], 50
+            )  # a red blocks its lane
             served.append(flow.sum() / (flow @ cost))
             needed.append(flow.sum() / LANE_CAPACITY)
     return linprog(np.ones(len(greens)), A_ub=-np.array(served), b_ub=-np.array(needed)).fun if served else 0.0

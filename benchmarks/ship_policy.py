@@ -1,0 +1,25 @@
+"""Makes the best checkpoint of a run the policy that ships with Convoy: python benchmarks/ship_policy.py RUN_DIR"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import yaml
+
+import convoy
+from convoy.runs.checkpoints import checkpoint_in
+
+SHIPPED = Path(convoy.__file__).parent / "shipped/any_city"
+
+
+def main(run_dir):
+    checkpoint = checkpoint_in(run_dir, "RUN_DIR").folder
+    shutil.rmtree(SHIPPED / "checkpoints", ignore_errors=True)
+    shutil.copytree(checkpoint, SHIPPED / "checkpoints" / checkpoint.name, ignore=shutil.ignore_patterns("learner*"))
+    config = yaml.safe_load((run_dir / "config.yaml").read_bytes()) | {"run_dir": None}
+    (SHIPPED / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+    print(f"Now bring {SHIPPED / 'README.md'} up to date, with the figures of benchmarks/any_city.py.")
+
+
+if __name__ == "__main__":
+    main(Path(*sys.argv[1:] or sys.exit(__doc__)))

@@ -1,0 +1,119 @@
+"""Generated towns, and lists of networks."""
+
+from collections import Counter
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from sumolib.net import readNet
+
+import convoy
+from convoy.config.schema import validate
+from convoy.planning.plan import recipe_of
+from convoy.seeds import Stream, episode_seeds
+from convoy_envs.refusal import Refusal
+from convoy_envs.sumo import generate
+
+
+def contents(sumocfg):
+    """Without netconvert's comment, which has the time."""
+    return [
+        ElementTree.tostring(ElementTree.parse(sumocfg.with_suffix(it)).getroot()) for it in (".net.xml", ".rou.xml")
+    ]
+
+
+def test_a_seed_gives_one_town_and_training_gets_another(tmp_path):
+    first, again, training = (generate(tmp_path / it, 5, 2, for_training=it == "c") for it in "abc")
+    assert contents(first) == contents(again)
+    assert not set(contents(first)) & set(contents(training))
+
+
+def test_towns_vary_as_the_manual_says(tmp_path):
+    arms, lanes, phases, yellows, lengths, crossings = set(), set(), set(), set(), [], 0
+    for seed in range(12):
+        file = generate(tmp_path, seed, 6).with_suffix(".net.xml")
+        signals = readNet(str(file), withPrograms=True).getTrafficLights()
+        assert len(signals) == 6
+        for signal in signals:
+            arms.add(len(signal.getEdges()))
+            lanes |= {sum(lane.allows("passenger") for lane in edge.getLanes()) for edge in signal.getEdges()}
+            lengths += [edge.getLength() for edge in signal.getEdges()]
+            program = signal.getPrograms()["0"].getPhases()
+            phases.add(len(program))
+            yellows |= {phase.duration for phase in program if "y" in phase.state}
+        crossings += 'function="crossing"' in file.read_text()
+        flows = ElementTree.parse(tmp_path / "town.rou.xml").findall("flow")
+        assert len({it.get("period") for it in flows if it.get("route") == flows[0].get("route")}) == 6
+    assert (arms >= {3, 4, 5}, lanes, len(yellows) > 1) == (True, {1, 2, 3, 4}, True)
+    assert len(phases) > 4
+    assert 0 < crossings < 12
+    assert min(lengths) < 30 < 250 < max(lengths)
+
+
+def test_each_episode_has_a_new_town_and_its_own_rules(make_env):
+    rules = {"decision_seconds": [5, 10]}
+    env = make_env(map="generated", generated_signals=(1, 4), generated_rules=rules, episode_seconds=60)
+    controller, step, episodes = env.baseline("greedy"), env.reset([3]), []
+    for _ in range(6):
+        present, lanes, decisions = step.alive.copy(), tuple(env.network.lengths), 0
+        assert (step.first == present).all()
+        assert (step.sight.obs[0].any((2, 3)) == present).all()
+        while not decisions or not step.episode_end[0]:
+            step, decisions = env.step(controller(step)), decisions + 1
+        assert (step.truncated == present).all()
+        assert (step.last.obs[0].any((2, 3)) == present).all()
+        assert not [name for name in step.metrics[0] if name.startswith("queue/")]
+        episodes.append((present.sum(), lanes, decisions))
+    signals, lanes, decisions = map(set, zip(*episodes, strict=True))
+    assert (len(signals) > 1, len(lanes), decisions) == (True, 6, {6, 12})
+
+
+def test_an_evaluation_plays_the_town_that_generate_writes(make_env, score, tmp_path):
+    keys = {"eval_seconds": 150, "generated_signals": 2, "generated_rules": {"decision_seconds": [30]}}
+    among_many = score(make_env(map="generated", **keys), "actuated", seed=7, folder=tmp_path / "kept")
+    alone = score(make_env(sumocfg=generate(tmp_path, 7, 2), **keys), "actuated", seed=7)
+    assert (among_many["delay"], among_many["breaches"]) == (alone["delay"], 0)
+    assert (tmp_path / "kept/tripinfo-7.xml").is_file()
+
+
+def test_runners_hold_different_networks_and_take_them_in_turn(town):
+    own = town.signalled()["sumocfg"]
+    keys = ["env=sumo", f"env.networks=[cologne1,'{own}',4x4]", "env.episode_seconds=30"]
+    recipe, played = recipe_of(validate(convoy.compose(*keys))), []
+    for worker in (1, 2):
+        env = recipe.at(worker=worker).batch(1)
+        controller, step = env.baseline("max_pressure"), env.reset([0])
+        for _ in range(3):
+            signals, step = step.alive.sum(), env.step(controller(step))
+            while not step.episode_end[0]:
+                step = env.step(controller(step))
+            played += [(name.removeprefix("delay/network/"), signals) for name in step.metrics[0] if "network" in name]
+        env.close()
+    ours, grid, cologne = ("town", 1), ("4x4", 16), ("cologne1", 1)
+    assert played == [ours, grid, cologne, grid, cologne, ours]
+
+
+def test_an_evaluation_covers_a_list_evenly(make_env):
+    env, met = make_env(networks=["cologne1", "ingolstadt1"]), Counter()
+    env.prepare_evaluation(None)
+    for seed in episode_seeds(0, Stream.FINAL_EPISODES, 4):
+        met[int(np.count_nonzero(env.reset([seed]).sight.obs[0][0, 0, :, 0]))] += 1
+    assert list(met.values()) == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"networks": []}, "lists 0 networks"),
+        ({"networks": ["cologne1", "missing.sumocfg"]}, "at missing.sumocfg: there is no file"),
+        ({"networks": ["cologne1"], "signals": ["A"]}, "env.signals is about one network"),
+        ({"map": "generated", "generated_signals": 5000}, "must be from 1 to 1024"),
+        ({"map": "generated", "generated_signals": (4, 2)}, "a rising range"),
+        ({"map": "generated", "generated_rules": {"keep_ordre": [True]}}, "keep_order"),
+        ({"map": "generated", "generated_rules": {"decision_seconds": [5, 0]}}, "decision_seconds cannot be 0"),
+        ({"map": "generated", "generated_rules": {"keep_order": []}}, "is empty"),
+    ],
+)
+def test_refusals(keys, message, make_env):
+    with pytest.raises(Refusal, match=message):
+        make_env(**keys)
