@@ -24,6 +24,8 @@ nav:
   - How to:
       - Add your environment: environments.md
       - Control your town's signals: signals.md
+      - Use one signal policy anywhere: any-city.md
+      - Train for a competitive game: competitive.md
       - Wrap an environment: wrappers.md
       - Curricula and callbacks: curricula.md
       - Replace a network or a loss: extending.md

@@ -6,19 +6,20 @@ defaults:
   - grouping: shared
   - algo: ppo
   - model: auto
+  - opponents: self
   - cluster: local
   - search: default
   - experiment: null
 
-mode: train # or check, eval, export, report, tune
+mode: train # or check, eval, export, report, tournament, tune
 seed: 0
 run_dir: null # null makes a new folder in outputs/; a folder that holds a run is resumed
 init_from: null # whose policies this run starts from: a run or a checkpoint, shipped://NAME or wandb://ENTITY/PROJECT/NAME:ALIAS
 force: false # resume even though the config has changed
 shared_reward: false # true if teammates are all paid the same reward, which reported returns then count once
 use_tuned: true # apply the settings in conf/tuned/ that match this run
-tuned_edition: 3 # leaves out those with a later `since`; a run that is resumed keeps its own
-runs: null # mode=report compares all runs under this folder
+tuned_edition: 4 # leaves out those with a later `since`; a run that is resumed keeps its own
+runs: null # mode=report compares all runs under this folder, and mode=tournament lets them play
 group_by: null # by this key or list of keys; null takes those that differ
 callbacks: {} # your own code at points of a run: callbacks.NAME._target_=module.Class
 
@@ -38,6 +39,7 @@ eval:
   name: null # keeps the evaluation in evals/NAME/; null replaces the one in eval/
   episodes: 32 # of the final evaluation; 0 skips it
   greedy: true # false samples actions as in training
+  opponents: null # of a competitive run: runs, checkpoints or baselines; null is its baselines and its oldest checkpoint
   every_env_steps: 100_000 # between the evaluations that choose the best checkpoint; null keeps the latest
   selection_episodes: 16 # of each of those
   max_steps: 10_000 # an episode that is still going is scored as it stands

@@ -49,3 +49,11 @@ def test_the_environment_in_tensors(tmp_path):
     (tmp_path / "meeting.py").write_text(code)
     run_in_a_checkout(f"mv meeting.py envs\n{command}", tmp_path)
     assert json.loads((tmp_path / "outputs/meeting/summary.json").read_text())["eval"]["gap"] < 0.2  # at random, 0.8
+
+
+def test_from_a_game_to_a_rated_agent(tmp_path):
+    (commands,) = blocks("competitive.md", "bash")
+    run_in_a_checkout(commands, tmp_path)
+    results = json.loads((tmp_path / "outputs/kuhn/tournament.json").read_text())
+    assert [player["run"] for player in results["players"]] == ["pool", "self", None]
+    assert results["return"][0][2] > 0 < results["return"][1][2]

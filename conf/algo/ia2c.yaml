@@ -16,6 +16,8 @@ gae_lambda: 0.9 # 1 gives n-step returns
 # These two take a number, or a schedule of [env steps, value] points.
 lr: 2e-3
 entropy: 0.01
+pull: 0.0 # towards a reference policy, which damps the cycles of self-play; a number or a schedule
+reference_steps: 200_000 # the reference is the policy's own running mean, over this many env steps
 value_weight: 0.5
 huber_delta: 10.0 # value errors beyond this count linearly
 normalise_values: true

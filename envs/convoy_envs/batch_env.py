@@ -134,6 +134,13 @@ class BatchEnv(ABC):
         """A controller to compare policies with. It is requested before `reset`. Convoy supplies `random` itself."""
         raise Refusal(f"{type(self).__name__} has no baseline {name!r}. Take it out of env.baselines.")
 
+    def exploitability(self, policy: Callable[[Step], Sequence[NDArray[Any]]]) -> float | None:
+        """What a best response would gain, as a mean over the players; None if that cannot be computed.
+
+        `policy` takes any number of situations as a step's copies, and gives probabilities by kind, [E, n, options].
+        """
+        return None
+
     def prepare_evaluation(self, folder: Path | None) -> None:  # noqa: B027
         """Called before `reset` if the episodes are for scoring. Files about them may go in `folder`."""
 

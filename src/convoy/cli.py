@@ -12,7 +12,7 @@ from convoy.launch.exits import FAILED, REFUSED, SIGNALLED, exit_status
 __all__ = ["FAILED", "ON_SAVED_RUNS", "REFUSED", "SIGNALLED", "exit_status", "main", "run", "typed_mode"]
 
 # These modes start from the config that a run has saved, so nothing is composed for them.
-ON_SAVED_RUNS = {"eval": "evaluate", "export": "export", "report": "report"}
+ON_SAVED_RUNS = {"eval": "evaluate", "export": "export", "report": "report", "tournament": "tournament"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

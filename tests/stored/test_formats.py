@@ -26,7 +26,7 @@ FORMATS = Path(__file__).parent / "formats"
 NUMBERS = range(1, FORMAT + 1)
 OURS = [name for name in RUNS if not name.startswith("rllib")]  # RLlib's own keep pickles, and have no export
 SLOW = ("sumo", "rllib_ppo", "rllib_sac")  # they start other processes
-FIRST_FORMAT = dict.fromkeys(["mat", "happo", "coma", "qplex", "pqn", "hasac", "facmac"], 2)
+FIRST_FORMAT = dict.fromkeys(["mat", "happo", "coma", "qplex", "pqn", "hasac", "facmac"], 2) | {"pool": 3}
 
 every_format = pytest.mark.parametrize("number", NUMBERS)
 STORED = [(number, name) for number in NUMBERS for name in RUNS if number >= FIRST_FORMAT.get(name, 1)]

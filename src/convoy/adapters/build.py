@@ -50,6 +50,11 @@ class EnvRecipe:
         maker = find_factory(factory) if factory else locate(self.env["_target_"], "env._target_")
         return bool(getattr(maker, "one_per_process", False))
 
+    @property
+    def can_tell_exploitability(self) -> bool:
+        method = getattr(locate(self.env["_target_"], "env._target_"), "exploitability", BatchEnv.exploitability)
+        return method is not BatchEnv.exploitability and not (self.wrappers or self.env.get("view"))
+
     def batch(self, copies: int, state: bool = True) -> BatchEnv:
         """`copies` copies, wrapped, for training. Without `state`, a Sight may lack the global state."""
         with numbering(self.place, n_agents if isinstance(n_agents := self.env.get("n_agents"), int) else 1):

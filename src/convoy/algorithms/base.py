@@ -117,6 +117,11 @@ class Trainer(nn.Module):
         """Whether the environment must supply its global state, which can be costly."""
         return True
 
+    @property
+    def actors_to_save(self) -> Actors:
+        """Those that evaluations and `convoy.load` act with."""
+        return self.actors
+
     # Runners have no trainer, so what they need to know is asked of the class.
 
     @classmethod

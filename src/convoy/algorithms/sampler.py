@@ -51,6 +51,8 @@ class Sampler:
         player.exploration = exploration
         player.actors.eval()
         player.freeze()
+        if opponents := self._opponents:
+            opponents.freeze()
         frames, steps = _Tape(length + 1), _Tape(length)
         lasts: list[ObsBatch] = []
         episodes: list[Episode] = []
@@ -59,13 +61,16 @@ class Sampler:
         for noise in action_noise(keys, self.layout, length):
             frames.append(now := player.see(self._step))
             decision, extras = player.decide(now, noise if exploration else None), {}
-            if self._opponents:
-                decision = self._opponents.overrule(self._step, decision)
-                extras[POLICY_ID] = self._opponents.policy_id
-            was_alive = self._step.alive.copy()
-            self._step = step = self.env.step(player.env_actions(decision))
+            if opponents:
+                decision = opponents.overrule(self._step, now, decision)
+                extras[POLICY_ID] = opponents.policy_id
+            was_alive, actions = self._step.alive.copy(), player.env_actions(decision)
+            self._step = step = self.env.step(opponents.env_actions(self._step, actions) if opponents else actions)
             heartbeat()
-            episodes += self._tracker.record(step).values()
+            ended = self._tracker.record(step)
+            if opponents:
+                opponents.label(ended)
+            episodes += ended.values()
 
             last_row = np.full(copies, NO_LAST)
             if step.truncated.any():

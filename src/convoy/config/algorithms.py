@@ -47,6 +47,8 @@ class OnPolicyConfig(MinibatchConfig):
     gae_lambda: Share
     normalise_values: bool
     critic: Component
+    pull: Schedule = Schedule.model_validate(0)
+    reference_steps: Count = 200_000
 
 
 class A2CConfig(OnPolicyConfig):

@@ -111,6 +111,6 @@ def _load(groups: Mapping[str, str]) -> DictConfig:
         raise Refusal(f"Cannot load the config files for {asked} (YAML in UTF-8): {error}") from None
     config = OmegaConf.masked_copy(loaded, [str(key) for key in loaded if key != "hydra"])
     OmegaConf.set_struct(config, False)
-    for group in GROUPS[:-1]:
+    for group in filter(config.__contains__, GROUPS[:-1]):  # a config.yaml of the user's own may be older than a group
         config[group] = {"name": loaded.hydra.runtime.choices[group], **OmegaConf.to_container(config[group])}  # type: ignore[dict-item]
     return config

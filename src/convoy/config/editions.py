@@ -11,6 +11,7 @@ from convoy.stored.upgrades import section_of
 
 FIRST = 1  # the edition of a tuned setting that names none
 _FREE = ("cluster", "stop", "eval", "report", "checkpoint", "limits", "wandb", "callbacks")  # a resume may change these
+_CHOOSE_THE_BEST = ("eval.opponents",)  # but does not change these unless it is told to
 
 
 def edition_of(run_dir: object) -> int | None:
@@ -26,7 +27,7 @@ def keep_as_begun(defaults: DictConfig, folder: object) -> None:
     defaults.tuned_edition = begun.values.get("tuned_edition", FIRST)
     for key in begun.keys_with_new_defaults():
         group, (section, name) = key.partition(".")[0], section_of(begun.values, key)
-        if group in _FREE or section is None or name not in section:
+        if (group in _FREE and key not in _CHOOSE_THE_BEST) or section is None or name not in section:
             continue
-        if group not in GROUPS or begun.values[group].get("name") == defaults[group].name:
+        if group not in GROUPS or begun.values[group].get("name") == OmegaConf.select(defaults, f"{group}.name"):
             OmegaConf.update(defaults, key, escaped(section[name]), merge=False, force_add=True)

@@ -10,7 +10,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 _INSTALLED = (_PACKAGE / "conf").is_dir()
 
 SHIPPED_SCHEME = "shipped://"
-GROUPS = ("env", "wrappers", "grouping", "algo", "model", "cluster", "search", "experiment")
+GROUPS = ("env", "wrappers", "grouping", "algo", "model", "opponents", "cluster", "search", "experiment")
 
 
 def project_root() -> Path:

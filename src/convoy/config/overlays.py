@@ -33,17 +33,20 @@ class Overlay:
         """
         ancestors = {f"{family.group}.name": family.ancestors for family in families}
         return all(
-            any(
-                fnmatchcase(str(value), str(pattern))
-                for value in (_value_of(config, key), *ancestors.get(key, ()))
-                for pattern in (wanted if isinstance(wanted, list) else [wanted])
-            )
-            for key, wanted in self.conditions.items()
+            _fits([_value_of(config, key), *ancestors.get(key, ())], wanted) for key, wanted in self.conditions.items()
         )
 
     def is_about(self, group: str) -> bool:
         """Whether it was written for a certain choice in `group`."""
         return any(key.startswith(f"{group}.") for key in self.conditions)
+
+
+def _fits(values: Sequence[Any], wanted: Any) -> bool:
+    """Whether a value matches a pattern, or one in a list. `!PATTERN` asks that none does."""
+    if isinstance(wanted, list):
+        return any(_fits(values, pattern) for pattern in wanted)
+    pattern = str(wanted)
+    return any(fnmatchcase(str(value), pattern.removeprefix("!")) for value in values) != pattern.startswith("!")
 
 
 def tuned_overlays(edition: int | None = None) -> list[Overlay]:

@@ -1,14 +1,15 @@
 """The typed form of a whole config."""
 
+import os.path
 import re
 from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import pydantic
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from pydantic import Field, SerializeAsAny, field_validator, model_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
 from pydantic_core import to_jsonable_python
 
 from convoy.config.algorithms import AlgoConfig
@@ -19,11 +20,11 @@ from convoy.config.env_files import with_absolute_files
 from convoy.config.locations import SHIPPED_SCHEME, expose_user_envs
 from convoy.config.messages import explain
 from convoy.config.search import SearchConfig
-from convoy.config.section import Component, Count, Natural, NonNegative, Positive, Section
-from convoy.stored.read import STAMPS
+from convoy.config.section import Component, Count, Natural, NonNegative, Positive, Section, Share
+from convoy.stored.read import CONFIG, STAMPS
 from convoy_envs.refusal import Refusal
 
-Mode: TypeAlias = Literal["train", "check", "eval", "export", "report", "tune"]
+Mode: TypeAlias = Literal["train", "check", "eval", "export", "report", "tournament", "tune"]
 Width: TypeAlias = Annotated[int, Field(ge=1, le=16_384)]
 
 ARTIFACT_SCHEME = "wandb://"
@@ -67,6 +68,34 @@ class ModelConfig(Section):
     communication: Component | None = None
 
 
+def _as_contenders(given: Any) -> Any:
+    """A list, in which folders are absolute so that the run opens from anywhere. One entry may stand alone."""
+    entries = [given] if isinstance(given, str | int) else given
+    if not isinstance(entries, list):
+        return entries
+    paths = (os.path.expanduser(str(entry)) for entry in entries)  # noqa: PTH111  (Path's raises for an unknown user)
+    return [str(Path(it).absolute()) if os.path.isfile(f"{it}/{CONFIG}") or "/" in it else it for it in paths]  # noqa: PTH113
+
+
+Contenders: TypeAlias = Annotated[list[str], Field(max_length=64), BeforeValidator(_as_contenders)]
+
+
+class OpponentsConfig(Section):
+    name: str = "self"
+    runs: Contenders = []  # noqa: RUF012 - pydantic copies it
+    share: Share = 0.0
+    size: Annotated[int, Field(ge=0, le=256)] = 0
+    every_env_steps: Count = 100_000
+
+    @model_validator(mode="after")
+    def _someone_takes_the_seats(self) -> Self:
+        if self.share and not (self.runs or self.size):
+            raise ValueError("Nobody is there to play against. Set opponents.runs=[RUN], or use opponents=pool.")
+        if (self.runs or self.size) and not self.share:
+            raise ValueError("With opponents.share=0 they would never play. Use opponents=fixed or opponents=pool.")
+        return self
+
+
 class StopConfig(Section):
     env_steps: Natural | None
     seconds: NonNegative | None
@@ -78,6 +107,7 @@ class EvalConfig(Section):
     name: str | None = None
     episodes: Annotated[int, Field(ge=0, le=1_000_000)]
     greedy: bool
+    opponents: Contenders | None = None
     every_env_steps: Count | None
     selection_episodes: Annotated[int, Field(ge=1, le=1_000_000)]
     max_steps: Count
@@ -147,6 +177,7 @@ class Config(Section):
     grouping: GroupingConfig
     algo: SerializeAsAny[AlgoConfig]
     model: ModelConfig
+    opponents: OpponentsConfig = OpponentsConfig()
     cluster: ClusterConfig
     search: SearchConfig
     stop: StopConfig

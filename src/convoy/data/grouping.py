@@ -19,6 +19,16 @@ class Grouping:
     teams: dict[str, list[int]]
     trained: list[str]  # the policies that learn
 
+    @property
+    def is_competitive(self) -> bool:
+        return len(self.teams) > 1
+
+    @property
+    def learning_teams(self) -> dict[str, list[int]]:
+        """Those with an agent whose policy learns."""
+        learners = {slot for name in self.trained for slot in self.policies[name]}
+        return {name: slots for name, slots in self.teams.items() if learners.intersection(slots)}
+
 
 def group(config: GroupingConfig, agents: Sequence[AgentId]) -> Grouping:
     ids = [str(agent) for agent in agents]

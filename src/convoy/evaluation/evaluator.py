@@ -8,14 +8,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from convoy.adapters.build import EnvRecipe
-from convoy.adapters.random_actions import random_controller
 from convoy.cluster.processes import separate_processes
 from convoy.cluster.resources import cores
 from convoy.cluster.signals import interruptible
 from convoy.cluster.watchdog import watchdog
 from convoy.config.schema import EvalConfig
 from convoy.data.episodes import Episode, EpisodeTracker
+from convoy.data.seats import seated
+from convoy.evaluation.contenders import Contender, Opponent
 from convoy.evaluation.video import Recorder, check_recording
 from convoy.planning.plan import Plan
 from convoy.runs import console
@@ -25,7 +28,6 @@ from convoy.seeds import borrowed_globals
 from convoy_envs.batch_env import BatchEnv, Controller
 from convoy_envs.refusal import Refusal
 
-Contender = Path | str  # a checkpoint's folder, or a baseline's name
 Answer = TypeVar("Answer")
 
 MOST_PROCESSES = 16
@@ -43,10 +45,12 @@ class Match:
     folder: Path | None  # for the environment's own files, and the video
     filmed: bool  # its first seed
     paid_alike: Sequence[list[int]] = ()
+    opponent: Opponent | None = None  # who then takes all slots but the contender's `seats`
+    seats: Sequence[int] = ()
 
     def play(self) -> list[Episode]:
         """The first episode of each seed."""
-        recipe = self.recipe.unwrapped() if isinstance(self.contender, str) else self.recipe
+        recipe = self.recipe if self._has_a_policy else self.recipe.unwrapped()
         recorder = self.recorder()
         with (
             watchdog(self.hang_seconds) as heartbeat,
@@ -75,16 +79,22 @@ class Match:
         return Recorder(self.folder / video_name(self.settings), self.settings.video_fps, self.settings.video_frames)
 
     def controller(self, env: BatchEnv) -> Controller:
-        if isinstance(self.contender, str):
-            return (
-                random_controller(env.spec, self.seeds) if self.contender == "random" else env.baseline(self.contender)
-            )
-        import torch  # not for baselines, so that their processes start sooner
+        if self._has_a_policy:
+            import torch  # not for baselines, so that their processes start sooner
 
-        from convoy.evaluation.saved import open_policy
+            torch.default_generator.manual_seed(self.seeds[0])
+        if self.opponent is None and isinstance(self.contender, str) and self.contender != "random":
+            return env.baseline(self.contender)  # whose name may be any text
+        ours = Opponent(self.contender, self.settings.greedy)(env, self.seeds)
+        if self.opponent is None:
+            return ours
+        theirs = self.opponent(env, [seed + 1 for seed in self.seeds])  # two random players must not move alike
+        seats = np.isin(np.arange(len(env.spec.agents)), self.seats)[None]
+        return lambda step: seated(env.spec, seats, ours(step), theirs(step))
 
-        torch.default_generator.manual_seed(self.seeds[0])
-        return open_policy(self.contender, trust=True, like=env.spec).controller(env.copies, self.settings.greedy)
+    @property
+    def _has_a_policy(self) -> bool:
+        return any(isinstance(who, Path) for who in (self.contender, self.opponent and self.opponent.who))
 
 
 class Evaluator:
@@ -121,6 +131,18 @@ class Evaluator:
                     console.say(f"Evaluated {done} of {total} episodes ({name}).")
         return episodes
 
+    def play_against(
+        self, ours: Opponent, theirs: Opponent, seats: Sequence[int], seeds: Sequence[int]
+    ) -> list[Episode]:
+        """The episodes by seed, with `ours` in the `seats` and `theirs` in all others."""
+        settings = self.plan.config.eval.model_copy(update={"greedy": ours.greedy})
+        matches = [
+            replace(it, opponent=theirs, seats=seats, settings=settings) for it in self._matches(ours.who, seeds)
+        ]
+        with interruptible():
+            played = self._map(Match.play, map(self._placed, matches, range(len(matches))))
+            return [episode for batch in played for episode in batch]
+
     def check_video(self) -> None:
         settings = self.plan.config.eval
         if not settings.episodes:
@@ -133,7 +155,7 @@ class Evaluator:
         first_copy = self.plan.shares.copies + order * self.plan.recipe.one_per_process
         return replace(match, recipe=match.recipe.at(first_copy=first_copy))
 
-    def _matches(self, contender: Contender, seeds: Sequence[int], folder: Path | None) -> Iterator[Match]:
+    def _matches(self, contender: Contender, seeds: Sequence[int], folder: Path | None = None) -> Iterator[Match]:
         config = self.plan.config
         on_show = folder is not None and isinstance(contender, Path)
         for start in range(0, len(seeds), self._batch):

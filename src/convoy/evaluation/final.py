@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from convoy.config.schema import Config
-from convoy.evaluation.evaluator import Contender, Evaluator, video_name
+from convoy.evaluation.contenders import Contender, Opponent
+from convoy.evaluation.evaluator import Evaluator, video_name
+from convoy.evaluation.versus import opponents_of, strength, versus
 from convoy.reports.verdict import verdict
 from convoy.runs import console
-from convoy.runs.checkpoints import Checkpoint
+from convoy.runs.checkpoints import Checkpoint, Checkpoints
 from convoy.runs.files import FORMAT, write_json
 from convoy.runs.replacing import replacing
 from convoy.runs.scores import difference
@@ -46,6 +48,10 @@ def _results(evaluator: Evaluator, checkpoint: Checkpoint, folder: Path) -> tupl
     episodes = evaluator.play(contenders, seeds, folder)
     ours = episodes.pop("policy")
     policy = evaluator.score(ours) | {"seeds": seeds, "greedy": config.eval.greedy}
+    policy |= strength(evaluator, checkpoint.folder, opponents_of(evaluator.plan), seeds)
+    if "versus" in policy and config.eval.opponents is None and (oldest := _oldest_before(checkpoint)):
+        now, then = (Opponent(it.folder, config.eval.greedy) for it in (checkpoint, oldest))
+        policy["versus"][f"earlier@{oldest.progress.iteration}"] = versus(evaluator, now, then, seeds)
     if config.eval.video:
         policy["video_file"] = video_name(config.eval)
     baselines = {
@@ -55,10 +61,18 @@ def _results(evaluator: Evaluator, checkpoint: Checkpoint, folder: Path) -> tupl
     return policy, baselines
 
 
+def _oldest_before(checkpoint: Checkpoint) -> Checkpoint | None:
+    kept = Checkpoints(checkpoint.folder.parents[1]).with_policies()
+    return next((it for it in kept if it.progress.iteration < checkpoint.progress.iteration), None)
+
+
 def _show(policy: dict[str, Any], baselines: dict[str, Any], config: Config) -> None:
     metric, results = config.checkpoint.metric, {"policy": policy, **baselines}
     console.show_results(results, metric)
-    for line in verdict(policy, baselines, config.checkpoint.goal):
+    if "versus" in policy:
+        console.show_versus(policy["versus"])
+    # Between opponents, the sum of all sides' returns says nothing of who is stronger.
+    for line in () if "versus" in policy and metric == "return" else verdict(policy, baselines, config.checkpoint.goal):
         console.say(line)
     if any("cut_short" in result for result in results.values()):
         console.say(f"Note: some episodes had not ended after eval.max_steps={config.eval.max_steps} steps.")

@@ -2,13 +2,15 @@
 
 import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import NDArray
 
 from convoy.adapters.batching.masks import KEY as MASK_KEY
 from convoy.adapters.batching.masks import find_mask
@@ -22,9 +24,8 @@ from convoy.data.keys import with_own_keys, with_saved_keys
 from convoy.errors import note
 from convoy.evaluation.evaluator import without_window
 from convoy.evaluation.reopening import replaced_by
-from convoy.evaluation.saved import fits_any_shape, open_policy
+from convoy.evaluation.saved import acts_greedily, fits_any_shape, open_policy, run_and_checkpoint
 from convoy.planning.engine import SavedPolicy
-from convoy.runs.folder import RunFolder
 from convoy.stored import read
 from convoy_envs.batch_env import AgentId, EnvSpec, Step
 from convoy_envs.refusal import Refusal, suggest
@@ -37,24 +38,23 @@ def load(
     run_dir: str | os.PathLike[str],
     *,
     trust: bool = False,
-    greedy: bool = True,
+    greedy: bool | None = None,
     checkpoint: str | int | os.PathLike[str] = "best",
 ) -> "Policy":
     """A run's policy. Without `trust`, nothing that the folder names is imported.
 
     `checkpoint` is best, latest, an iteration or a checkpoint's folder, which may also stand in place of `run_dir`.
+    It is `greedy` unless the run is competitive and its evaluations sample.
     `shipped://any_city` is the signal policy that comes with Convoy.
     """
     is_shipped = str(run_dir).startswith(SHIPPED_SCHEME)
-    folder = RunFolder(shipped_run(str(run_dir)) if is_shipped else Path(run_dir).expanduser())
-    if folder.path.parent.name == "checkpoints" and not (folder.path / read.CONFIG).exists():
-        folder, checkpoint = RunFolder(folder.path.parents[1]), folder.path
-    stored = read.config(folder.path)
-    config, chosen = stored.values, folder.checkpoints.named(str(checkpoint), "checkpoint")
+    folder, chosen = run_and_checkpoint(shipped_run(str(run_dir)) if is_shipped else Path(run_dir), checkpoint)
+    config = (stored := read.config(folder.path)).values
     for doubt in stored.doubts():
         note(doubt)
     recipe = without_window(EnvRecipe(config["env"], config["wrappers"]["stack"]))
-    return Policy(open_policy(chosen.folder, trust), recipe, greedy)
+    saved = open_policy(chosen.folder, trust)
+    return Policy(saved, recipe, acts_greedily(stored, saved.grouping) if greedy is None else greedy)
 
 
 class Policy:
@@ -98,6 +98,30 @@ class Policy:
         self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any] | None = None
     ) -> dict[AgentId, Any]:
         """An action for each agent in `observations`. Pass `infos` if the action masks are in them."""
+        step, slots = self._step(observations, infos)
+        # Where all act at once, an agent that is left out has ended; in a game of turns it is waiting.
+        self._met = step.acting[0] | (self._met & self.saved.spec.turn_based)
+        return {agent: with_own_keys(action) for agent, action in self._by_agent(self._control(step), slots).items()}
+
+    def probabilities(
+        self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any] | None = None
+    ) -> dict[AgentId, NDArray[np.float64]]:
+        """For each agent, the policy's chance of each action of its Discrete space. No memory advances.
+
+        A greedy policy takes the likeliest. Q-learning has no chances but those of its exploration.
+        """
+        step, slots = self._step(observations, infos)
+        if not hasattr(self._control, "probabilities"):
+            raise Refusal(
+                "RLlib's own algorithms give Convoy no probabilities. Train with any other, such as algo=ppo."
+            )
+        by_kind = [chances.astype(np.float64) for chances in self._control.probabilities(step)]
+        return {agent: own / own.sum() for agent, own in self._by_agent(by_kind, slots).items()}
+
+    def _step(
+        self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any] | None
+    ) -> tuple[Step, dict[AgentId, int]]:
+        """The moment in which these agents act, and their slots."""
         if fits_any_shape(self.saved):
             self._follow(observations, next(iter(self.saved.actors)))
         spec = self.saved.spec
@@ -111,14 +135,11 @@ class Policy:
         step = Step.opening(self._buffer.sight(), acting)
         self._checks.sight(step.sight, acting, None)
         step.first = acting & ~self._met
-        # Where all act at once, an agent that is left out has ended; in a game of turns it is waiting.
-        self._met = acting[0] | (self._met & spec.turn_based)
-        actions = self._control(step)
+        return step, slots
+
+    def _by_agent(self, by_kind: Sequence[Any], slots: Mapping[AgentId, int]) -> dict[AgentId, Any]:
         places = {agent: self._buffer.places[slot] for agent, slot in slots.items()}
-        return {
-            agent: with_own_keys(map_tree(lambda leaf, row=row: leaf[0, row], actions[kind]))
-            for agent, (kind, row) in places.items()
-        }
+        return {agent: map_tree(itemgetter((0, row)), by_kind[kind]) for agent, (kind, row) in places.items()}
 
     def _prepare(self) -> None:
         spec = self.saved.spec

@@ -5,14 +5,18 @@ from pathlib import Path
 from typing import TypeGuard
 
 from convoy.data.fit import does_not_fit, other_agents, same_agents
+from convoy.data.grouping import Grouping
 from convoy.data.storage import spec_from_json
 from convoy.planning.engine import SavedPolicy
 from convoy.rllib.stock import saved as stock
+from convoy.runs.checkpoints import Checkpoint
+from convoy.runs.folder import RunFolder
 from convoy.runs.policy_files import SavedActors
 from convoy.stored import read
 from convoy_envs.batch_env import EnvSpec
 from convoy_envs.refusal import Refusal
 
+FIRST_WITH_OPPONENTS = 3  # format
 LOADERS: dict[str, Callable[..., SavedPolicy]] = {"convoy": SavedActors, stock.KIND: stock.SavedModules}
 
 
@@ -35,3 +39,17 @@ def open_policy(checkpoint: Path, trust: bool, like: EnvSpec | None = None) -> S
 
 def fits_any_shape(policy: SavedPolicy) -> TypeGuard[SavedActors]:
     return isinstance(policy, SavedActors) and policy.fits_any_shape
+
+
+def run_and_checkpoint(folder: Path, checkpoint: object = "best") -> tuple[RunFolder, Checkpoint]:
+    """`folder` is a run's, or that of one of its checkpoints."""
+    run = RunFolder(folder.expanduser())
+    if run.path.parent.name == "checkpoints" and not (run.path / read.CONFIG).exists():
+        run, checkpoint = RunFolder(run.path.parents[1]), run.path
+    return run, run.checkpoints.named(str(checkpoint), "checkpoint")
+
+
+def acts_greedily(run: read.StoredConfig, grouping: Grouping) -> bool:
+    """Unless it was trained to mix its strategy against opponents."""
+    settings = run.values.get("eval", {})
+    return settings.get("greedy", True) or not grouping.is_competitive or run.first_format < FIRST_WITH_OPPONENTS

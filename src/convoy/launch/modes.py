@@ -1,7 +1,8 @@
-"""`mode=eval`, `mode=export` and `mode=report`. Each takes the overrides as typed, and imports what it needs."""
+"""The modes that open saved runs. Each takes the overrides as typed, and imports what it needs."""
 
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,18 @@ from convoy.cluster.quiet import quieten_libraries
 from convoy.cluster.resources import MOST_COPIES, Shares
 from convoy.cluster.signals import handling_signals, interruptible
 from convoy.config.compose import compose
+from convoy.config.overrides import parse
 from convoy.config.schema import validate
 from convoy.data.fit import require_fit, same_agents
 from convoy.evaluation.evaluator import evaluating, try_out
 from convoy.evaluation.final import evaluate_checkpoint
 from convoy.evaluation.reopening import SavedRun, reopen
+from convoy.evaluation.versus import opponents_of, require_seats
+from convoy.launch.jobs import text_override
 from convoy.planning.plan import Plan, recipe_of
+from convoy.planning.sides import check_sides
 from convoy.runs import console
+from convoy.runs.folder import RunFolder
 from convoy.runs.tracking import Tracker
 from convoy_envs.refusal import Refusal
 
@@ -31,6 +37,8 @@ def evaluate(overrides: Sequence[str]) -> dict[str, Any]:
     with handling_signals(), run.folder.locked():
         with interruptible():
             plan = _plan(run)
+            check_sides(plan.config, plan.grouping)
+            require_seats(plan, opponents_of(plan))
         for note in plan.notes:
             console.say(f"Note: {note}")
         with evaluating(plan) as evaluator:
@@ -64,6 +72,31 @@ def report(overrides: Sequence[str]) -> Path:
 
     with handling_signals(), interruptible():
         return write_report(folder.absolute(), config.group_by, config.report)
+
+
+def tournament(overrides: Sequence[str]) -> Path:
+    """Let the runs under a folder play each other in the environment of the first, and return the page."""
+    quieten_libraries()
+    from convoy.evaluation.tournament import play_tournament
+    from convoy.reports.records import find_runs
+    from convoy.reports.tournament import write_tournament
+
+    typed = {override.key_or_group: override.value() for override in parse(overrides)}
+    if (folder := typed.get("runs") or typed.get("run_dir")) is None:
+        raise Refusal("mode=tournament needs a folder of runs. Add runs=DIR.")
+    folder = Path(str(folder)).expanduser().absolute()
+    found = {record.name: RunFolder(record.path) for record in find_runs(folder)}
+    if not (runs := {name: run for name, run in found.items() if run.checkpoints.folders()}):
+        raise Refusal(f"There is no run with a checkpoint under {folder}. Check runs=DIR.")
+    first = [*overrides, text_override("run_dir", next(iter(runs.values())).path)]
+    with handling_signals(), interruptible():
+        plan = _plan(reopen(first, "tournament"))
+        if plan.grouping.is_competitive:  # greedy players would repeat one game, and random play anchors the ratings
+            usual = {"eval.greedy": "false", "eval.opponents": "[random]"}
+            first += [f"{key}={value}" for key, value in usual.items() if key not in typed]
+            plan = replace(plan, config=reopen(first, "tournament").config)
+        with evaluating(plan) as evaluator:
+            return write_tournament(folder, play_tournament(evaluator, runs))
 
 
 def _plan(run: SavedRun) -> Plan:

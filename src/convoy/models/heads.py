@@ -63,6 +63,10 @@ class Head(nn.Module):
         blocks = [_log_softmax_of_many(block).exp().flatten(-2) for block in self._by_block(scores, mask)]
         return concat(blocks) if blocks else scores[..., :0]
 
+    def chances(self, scores: Tensor, mask: Tensor, exploration: float) -> Tensor:
+        """[..., n, F] the distribution that the policy has learned over one choice."""
+        return self.probabilities(scores, mask)
+
     def _by_block(self, scores: Tensor, mask: Tensor | None = None) -> list[Tensor]:
         """The options' scores as [..., n, choices, size] for each block."""
         scores = scores[..., : self.options] if self.amounts else scores
@@ -162,6 +166,11 @@ class ValueHead(Head):
         if noise is not None:
             scores = torch.where(noise[..., -1:] < exploration, noise[..., : scores.shape[-1]], scores)
         return self.best(scores, mask).float(), scores.new_zeros(scores.shape[:-1])
+
+    def chances(self, scores: Tensor, mask: Tensor, exploration: float) -> Tensor:
+        """Values are no distribution, so this is the one that `act` draws from."""
+        best = torch.zeros_like(scores).scatter_(-1, self.best(scores, mask), 1 - exploration)
+        return best + exploration * mask / mask.sum(-1, keepdim=True).clamp(min=1)
 
     def value(self, scores: Tensor, action: Tensor) -> Tensor:
         """[..., n]"""

@@ -4,13 +4,17 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from gymnasium import spaces
+from numpy.typing import NDArray
 from torch import Tensor
 
 from convoy.data.batches import ObsBatch, concat, masked, obs_batch
 from convoy.models.frozen import FrozenActors, frozen
 from convoy.models.policies import Actor, Actors
 from convoy_envs.batch_env import Actions, Step
+from convoy_envs.refusal import Refusal
 from convoy_envs.trees import map_tree
 
 
@@ -85,6 +89,27 @@ class Player:
             log_probs.append(log_prob)
             memories.append(memory)
         return Decision(tuple(actions), concat(log_probs)), tuple(memories)
+
+    @torch.inference_mode()
+    def probabilities(self, step: Step) -> list[NDArray[np.float32]]:
+        """By kind, [E, n, its options] the chances that the policies give a Discrete space's actions. Memory stays."""
+        layout = self.actors.layout
+        if not all(isinstance(kind.action_space, spaces.Discrete) for kind in layout.spec.kinds):
+            raise Refusal("Only agents whose actions are Discrete have an array of probabilities.")
+        frames = self.see(step).without_padding(layout)
+        by_kind = [
+            np.zeros((len(step.alive), len(it.slots), it.action_space.n), np.float32) for it in layout.spec.kinds
+        ]  # type: ignore[attr-defined]
+        for policy, actor, *inputs in zip(layout.policies, self.actors, *frames[:3], strict=True):
+            if getattr(actor.head, "acts_in_order", False):
+                raise Refusal("These agents act in order, so the chances of one depend on the choices before it.")
+            obs, mask, memory = inputs
+            scores, _ = actor(actor.normaliser(obs), memory, frames.acting[:, actor.span])
+            chances = actor.head.chances(scores, mask, self.exploration).numpy()
+            for part in policy.parts:
+                own = by_kind[part.kind_index]
+                own[:, part.rows] = chances[:, part.span, : own.shape[-1]]
+        return by_kind
 
     def env_actions(self, decision: Decision) -> Actions:
         return self.actors.layout.env_actions([action.numpy() for action in decision.action])

@@ -1,6 +1,6 @@
 """What a run will do, worked out and checked before any cluster starts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -19,9 +19,10 @@ from convoy.config.schema import Config
 from convoy.config.section import Component
 from convoy.data.grouping import Grouping, group
 from convoy.errors import NeedsJointMoves
+from convoy.planning.sides import check_sides
 from convoy.planning.speed import missing_compiler, runners_that_pay, should_compile
 from convoy.planning.stages import check_stages
-from convoy_envs.batch_env import EnvSpec
+from convoy_envs.batch_env import BatchEnv, Controller, EnvSpec
 from convoy_envs.refusal import Refusal
 
 if TYPE_CHECKING:  # PyTorch loads only once the environment has passed, so that most refusals come at once
@@ -49,6 +50,7 @@ class Plan:
     details: list[str] = field(default_factory=list)  # of the environment, which only `mode=check` prints
     compiles: bool = False
     replay_on_device: bool = True  # else in main memory
+    fixed_opponents: Sequence[Callable[[BatchEnv, Sequence[int]], Controller]] = ()  # each takes the copies' seeds
 
     @property
     def paid_alike(self) -> list[list[int]]:
@@ -123,6 +125,7 @@ def make_plan(config: Config) -> Plan:
             "Teammates were all paid the same reward, and the return adds it up once for each of them. "
             "For the team's return, as papers report it, add shared_reward=true. It does not change what is learned."
         )
+    notes += check_sides(config, grouping, found.is_zero_sum)
     if config.env.copies not in (None, shares.copies):
         notes.append(f"env.copies is lowered to {shares.copies}, which divides algo.batch_size.")
     plan = _with_runners(Plan(config, recipe, spec, grouping, shares, notes, details=found.details), found)
@@ -138,6 +141,7 @@ def make_plan(config: Config) -> Plan:
     asked = {"cluster.compile=true": config.cluster.compile is True, "env.backend=torch": recipe.backend == "torch"}
     asked |= {"cluster.precision=bfloat16": config.cluster.precision != "float32"}
     asked |= {"env.schedule": bool(recipe.schedule.starts), "model.layer_norm": config.model.layer_norm}
+    asked |= {f"opponents={config.opponents.name}": bool(config.opponents.share)}
     for setting, is_set in (asked | {"model.communication": bool(config.model.communication)}).items():
         if is_set:
             raise Refusal(f"{setting} is for Convoy's own algorithms, and algo={config.algo.name} would ignore it.")
@@ -257,6 +261,8 @@ def _fit_networks(plan: Plan) -> Plan:
     trainer = plan.trainer()
     plan = _with_memory(plan, trainer)
     _require_the_configured_actors(plan, trainer)
+    if config.opponents.share and trainer.frozen_opponents:
+        raise Refusal(f"algo={config.algo.name} seats frozen opponents of its own. Use opponents=self.")
     blank = Sight([zeros(kind.observation_space, 1, len(kind.slots)) for kind in spec.kinds])
     Player(trainer.actors, 1)(Step.opening(blank, np.ones((1, layout.size), bool)))
 

@@ -12,6 +12,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from convoy.adapters.calls import EnvCall
+from convoy.algorithms.league import League
 from convoy.cluster.signals import interruptible
 from convoy.data.episodes import Episode
 from convoy.data.rollout import Rollout
@@ -83,12 +84,13 @@ class ConvoyAlgorithm(WithoutLogdir, Algorithm):
         self._driver_runner = None if runners else ConvoyEnvRunner(config=self.config).follow(self.config.plan, device)
         self._older_weights: dict[str, torch.Tensor] = {}
         self._env_calls: Sequence[EnvCall] = ()
+        self.league = League(self.config.plan.config.opponents)
         self.env_steps = 0
         self.mid_update = False
 
     def training_step(self) -> None:
         started, plan = time.perf_counter(), self.config.plan
-        weights = self.on_first_learner(ConvoyLearner.sampling_weights)
+        weights = self.league.with_opponents(self.on_first_learner(ConvoyLearner.sampling_weights), self.env_steps)
         for _ in range(MOST_LOST_ROUNDS):
             with interruptible():
                 batch = self._sample_here(weights) if self._driver_runner else self._collect(weights)
@@ -104,7 +106,7 @@ class ConvoyAlgorithm(WithoutLogdir, Algorithm):
         taken = batch.copies * plan.shares.steps
         self.env_steps += taken
         figures |= {"time/sample": sampled - started, "time/update": time.perf_counter() - sampled}
-        self.latest = Iteration(taken, batch.episodes, figures | batch.figures)
+        self.latest = Iteration(taken, batch.episodes, figures | batch.figures | self.league.record(batch.episodes))
 
     def _sample_here(self, weights: dict[str, torch.Tensor]) -> _Batch:
         assert self._driver_runner is not None

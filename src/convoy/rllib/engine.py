@@ -12,7 +12,7 @@ from convoy.rllib.algorithm import ConvoyAlgorithm, ConvoyConfig
 from convoy.rllib.learner import ConvoyLearner
 from convoy.runs import policy_files, tensor_files
 
-LEARNER_FILE = "learner.safetensors"
+LEARNER_FILE, POOL_FILE = "learner.safetensors", "pool.safetensors"
 
 
 class TrainerEngine:
@@ -34,6 +34,8 @@ class TrainerEngine:
 
     def save_learner(self, folder: Path) -> None:
         tensor_files.save(folder / LEARNER_FILE, self.algorithm.on_first_learner(ConvoyLearner.snapshot))
+        if self.algorithm.league.members:
+            tensor_files.save(folder / POOL_FILE, self.algorithm.league.state())
         if self.plan.config.checkpoint.replay:
             for rank, contents in enumerate(self.algorithm.on_learners(ConvoyLearner.replay_contents)):
                 if contents is not None:
@@ -43,6 +45,8 @@ class TrainerEngine:
         algorithm, learners = self.algorithm, max(self.plan.config.cluster.learners, 1)
         algorithm.on_learners(ConvoyLearner.restore, [(tensor_files.load(folder / LEARNER_FILE),)] * learners)
         algorithm.env_steps = env_steps
+        if (folder / POOL_FILE).exists():
+            algorithm.league.restore(tensor_files.load(folder / POOL_FILE))
         files = sorted(folder.glob("replay-*.safetensors"), key=lambda file: int(file.stem.partition("-")[2]))
         replays = [tensor_files.load_rollout(file, self.plan.layout()) for file in files]
         # Each learner gets its own replay back, unless their number has changed.

@@ -9,6 +9,7 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from convoy.algorithms.base import Trainer
+from convoy.algorithms.league import prefix_of
 from convoy.algorithms.process_group import ProcessGroup
 from convoy.cluster import devices
 from convoy.cluster.quiet import quieten_libraries
@@ -71,13 +72,13 @@ class ConvoyLearner(TorchLearner):
         raise TypeError("RLlib requires this method, but `update` hands the whole step to the trainer.")
 
     def actor_weights(self) -> dict[str, torch.Tensor]:
-        return {name: tensor.cpu() for name, tensor in self.trainer.actors.state_dict().items()}
+        return {name: tensor.cpu() for name, tensor in self.trainer.actors_to_save.state_dict().items()}
 
     def sampling_weights(self) -> dict[str, torch.Tensor]:
         """The actors' weights, and those of each frozen opponent. They stay on the device unless they travel."""
         weights = dict(self.trainer.actors.state_dict())
         for number, actors in enumerate(self.trainer.frozen_opponents, start=1):
-            weights |= actors.state_dict(prefix=f"opponent_{number}.")
+            weights |= actors.state_dict(prefix=prefix_of(number))
         return {name: tensor.cpu() for name, tensor in weights.items()} if self.config.num_learners else weights
 
     def snapshot(self) -> dict[str, torch.Tensor]:

@@ -12,7 +12,8 @@ from convoy.adapters.batching.array_view import ArrayView
 from convoy.adapters.calls import EnvCall
 from convoy.algorithms.action_noise import noise_keys
 from convoy.algorithms.device_sampler import DeviceSampler
-from convoy.algorithms.opponents import Opponents
+from convoy.algorithms.league import CHANCES, prefix_of
+from convoy.algorithms.opponents import LeagueOpponents, Opponents
 from convoy.algorithms.sampler import Sampler
 from convoy.cluster.quiet import quieten_libraries
 from convoy.cluster.watchdog import watchdog
@@ -46,7 +47,8 @@ class ConvoyEnvRunner(EnvRunner):
         """`device` is where a `TensorEnv` runs. Any other environment runs on the CPU, and so do the actors."""
         self.plan, self._trainer_class, self._device = plan, plan.trainer_class(), torch.device(device)
         self.actors = plan.actors()
-        self.opponents = [plan.actors() for _ in range(self._trainer_class.opponent_count(plan.config.algo))]
+        count = plan.config.opponents.size or self._trainer_class.opponent_count(plan.config.algo)
+        self.opponents = [plan.actors() for _ in range(count)]
         return self
 
     def sample(self, *, weights: dict[str, Tensor], env_steps: int, calls: Sequence[EnvCall] = ()) -> Sample:
@@ -91,10 +93,12 @@ class ConvoyEnvRunner(EnvRunner):
         return results
 
     def _load(self, weights: dict[str, Tensor]) -> None:
-        """They are named as in `ConvoyLearner.sampling_weights`."""
+        """They are named as in `ConvoyLearner.sampling_weights`. A pool that is still filling up leaves some out."""
         for number, actors in enumerate([self.actors, *self.opponents]):
-            prefix = f"opponent_{number}." if number else ""
-            actors.load_state_dict({name: weights[prefix + name] for name in actors.state_dict()})
+            prefix = prefix_of(number) if number else ""
+            if not number or any(name.startswith(prefix) for name in weights):
+                actors.load_state_dict({name: weights[prefix + name] for name in actors.state_dict()})
+        self._chances = weights.get(CHANCES, torch.ones(1))
 
     def _seeds(self, plan: Plan, env_steps: int) -> list[int]:
         """`env_steps` is in them so that a resumed run, or a replaced runner, does not replay its episodes."""
@@ -102,18 +106,23 @@ class ConvoyEnvRunner(EnvRunner):
         return [derive(plan.config.seed, Stream.TRAINING_EPISODES, copy, env_steps) for copy in copies]
 
     def _stays_on_the_device(self, env: object) -> TypeGuard[TensorEnv]:
-        return isinstance(env, TensorEnv) and not self.opponents
+        return isinstance(env, TensorEnv) and not (self.opponents or (self.plan and self.plan.fixed_opponents))
 
     def _new_sampler(self, plan: Plan, seeds: list[int]) -> Sampler | DeviceSampler:
-        env, opponents, common = self._batch_env, None, (self.actors, seeds, plan.uses_state, plan.paid_alike)
+        env, common = self._batch_env, (self.actors, seeds, plan.uses_state, plan.paid_alike)
+        opponents: Opponents | None = None
         assert env is not None
         if self._stays_on_the_device(env):
             self.actors.to(self._device)
             return DeviceSampler(env, *common, plan.compiler(self._device))
-        if self.opponents:
-            torch.default_generator.manual_seed(seeds[0])  # for the first seats
+        env = ArrayView(env) if isinstance(env, TensorEnv) else env
+        torch.default_generator.manual_seed(seeds[0])  # for the first seats
+        if plan.config.opponents.share:
+            fixed = [controller(env, seeds) for controller in plan.fixed_opponents]
+            opponents = LeagueOpponents(self.actors.layout, self.opponents, fixed, len(seeds), lambda: self._chances)
+        elif self.opponents:
             opponents = Opponents(self.opponents, len(seeds), self._draw_seats)
-        return Sampler(ArrayView(env) if isinstance(env, TensorEnv) else env, *common, opponents, plan.compiler("cpu"))
+        return Sampler(env, *common, opponents, plan.compiler("cpu"))
 
     def _draw_seats(self) -> Tensor:
         assert self.plan is not None

@@ -51,6 +51,10 @@ class Checkpoints:
         """Oldest first."""
         return sorted((path for path in self.root.glob("*") if path.name.isdecimal()), key=lambda path: int(path.name))
 
+    def with_policies(self) -> list[Checkpoint]:
+        """Those whose policies are whole, oldest first."""
+        return [it for it in map(Checkpoint.at, self.folders()) if it and it.is_whole("policy")]
+
     def latest(self, prefix: str = "") -> Checkpoint | None:
         """The newest one whose files that start with `prefix` are whole."""
         found = (Checkpoint.at(folder) for folder in reversed(self.folders()))

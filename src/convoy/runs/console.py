@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.table import Table
 
 from convoy.config.schema import StopConfig
+from convoy.data.seats import FIGURES
 from convoy.planning.plan import Plan
 from convoy.runs.progress import Progress
 from convoy.runs.scores import figures_of
@@ -39,6 +40,7 @@ def show_plan(plan: Plan, tuned: Mapping[str, Sequence[str]] | None = None) -> N
     """`tuned` has the tuned settings in effect, by file."""
     config, spec, shares = plan.config, plan.spec, plan.shares
     chosen = " ".join(f"{key}={getattr(config, key).name}" for key in ("env", "wrappers", "grouping", "algo", "model"))
+    chosen += f" opponents={config.opponents.name}" * bool(config.opponents.share)
     say(f"{chosen} seed={config.seed}")
     for file, settings in (tuned or {}).items():
         say(f"Tuned settings from {file}: {' '.join(settings)}")
@@ -123,6 +125,16 @@ def show_results(results: dict[str, dict[str, Any]], first: str) -> None:
     show_columns(["", *results], columns)
     if len(names) > MOST_ROWS:
         say(f"summary.json has {len(names) - MOST_ROWS} more metrics.")
+
+
+def show_versus(results: Mapping[str, Any]) -> None:
+    """Print a row for each opponent, and under it one for each side that the policy took."""
+    rows = []
+    for opponent, result in results.items():
+        rows += [(opponent, result), *((f"  as {side}", it) for side, it in result["sides"].items())]
+    columns = [[name, *(with_margin(it[name], it["ci95"].get(name)) for _, it in rows)] for name in FIGURES]
+    say("Against opponents:")
+    show_columns(["opponent", *(label for label, _ in rows)], columns)
 
 
 def show_columns(labels: Sequence[str], columns: Sequence[Sequence[str]]) -> None:

@@ -13,7 +13,10 @@ def draw_curve(run_dir: Path, title: str, metric: str, results: dict[str, dict[s
     from matplotlib.figure import Figure  # not pyplot, which would pick a display and keep state
     from matplotlib.ticker import EngFormatter
 
-    if not any((series := _series(run_dir, metric)).values()):
+    is_competitive = "versus" in results.get("policy", {}) or any(_series(run_dir, "versus/return").values())
+    if metric == "return" and is_competitive:  # the sum over all sides says nothing of their strength
+        series = _series(run_dir, metric := "versus/return")
+    elif not any((series := _series(run_dir, metric)).values()):
         series = _series(run_dir, metric := "return")
 
     figure = Figure(figsize=(8, 4), layout="constrained")

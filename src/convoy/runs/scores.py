@@ -46,6 +46,13 @@ def interval(values: Sequence[float]) -> list[float] | None:
     return [float(np.mean(values) - radius), float(np.mean(values) + radius)]
 
 
+def share_interval(values: Sequence[float]) -> list[float]:
+    """Wilson's 95% interval for the mean of values from 0 to 1. Unlike Student's, it leaves doubt after only wins."""
+    count, share, z = len(values), float(np.mean(values)), 1.96
+    centre, radius = share + z**2 / (2 * count), z * math.sqrt(share * (1 - share) / count + (z / (2 * count)) ** 2)
+    return [min(max((centre + sign * radius) / (1 + z**2 / count), 0.0), 1.0) for sign in (-1, 1)]
+
+
 def figures_of(result: dict[str, Any]) -> dict[str, float]:
     """The return and the metrics."""
     return {name: value for name, value in result.items() if isinstance(value, float)}

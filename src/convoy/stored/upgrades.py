@@ -72,6 +72,11 @@ def _is_sumo(config: Data) -> bool:
     return config["env"].get("_target_") == "convoy_envs.sumo.SumoEnv"
 
 
+def _is_on_policy(config: Data) -> bool:
+    return {"gae_lambda", "normalise_values", "critic"} <= config["algo"].keys()
+
+
+_NO_POOL = {"share": 0.0, "size": 0, "every_env_steps": 100_000}
 _NEW_IN_SUMO = dict.fromkeys(["demands", "priority", "lockup_seconds", "max_wait_seconds", "rules_file"])
 _NEW_IN_SUMO |= {"detector_faults": 0.0, "whole_stages": False}
 
@@ -113,6 +118,10 @@ UPGRADES = {
             Added("env.networks", None, _is_sumo),
             Added("env.generated_signals", lambda config: [1, 9], _is_sumo),
             Added("env.generated_rules", None, _is_sumo),
+            Added("opponents", lambda config: {"name": "self", "runs": [], **_NO_POOL}),
+            Added("eval.opponents", lambda config: []),
+            Added("algo.pull", 0.0, _is_on_policy),
+            Added("algo.reference_steps", 200_000, _is_on_policy),
         ],
     ),
 }

@@ -1,7 +1,5 @@
 """The training loop: iterate, log, choose the best checkpoint, save."""
 
-import math
-import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -19,10 +17,8 @@ from convoy.runs import console
 from convoy.runs.checkpoints import Checkpoints
 from convoy.runs.metrics import MetricsLog
 from convoy.runs.progress import Progress
-from convoy.runs.scores import figures_of
-from convoy.seeds import Stream, episode_seeds
 from convoy.training.callbacks import Callbacks
-from convoy_envs.refusal import Refusal, suggest
+from convoy.training.selection import Selection
 
 SHORTEST_WINDOW = 10  # episodes, so that a lucky one cannot reach `stop.return` where there are few copies
 
@@ -52,9 +48,7 @@ class Loop:
         self._logged = progress.iteration
         self._saved = progress.iteration if checkpoints.folders() else None
         self._saved_at = time.monotonic()
-        criterion = f"{self.config.checkpoint.goal} {self.config.checkpoint.metric}"
-        if progress.best_by != criterion:
-            progress.best_iteration, progress.best_score, progress.best_by = None, None, criterion
+        self._selection = Selection(evaluator, checkpoints, progress)
 
     def run(self) -> None:
         try:
@@ -98,7 +92,9 @@ class Loop:
             for episode in result.episodes:
                 self.callbacks.notify("on_episode_end", episode)
             if self._selection_is_due(result.env_steps):
-                row |= {f"selection/{name}": value for name, value in self._select().items()}
+                evaluation, figures = self._selection.evaluate(self.engine)
+                row |= {f"selection/{name}": value for name, value in figures.items()}
+                self.callbacks.notify("on_evaluation_end", evaluation, False)
             self.callbacks.notify("on_iteration_end", row)
         finally:
             row = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in row.items()}
@@ -113,7 +109,7 @@ class Loop:
 
     def _selection_is_due(self, steps_taken: int) -> bool:
         progress, every = self.progress, self.config.eval.every_env_steps
-        if every is None or len(self.plan.grouping.teams) > 1:  # against a changing opponent, scores do not compare
+        if every is None or not self._selection.is_possible:
             progress.best_iteration = progress.best_score = None
             return False
         final_challenge = progress.best_iteration is not None and progress.reached(self.config.stop) is not None
@@ -123,24 +119,6 @@ class Loop:
         """Whether the latest iteration has reached a multiple of `every` env steps."""
         steps = self.progress.env_steps
         return every is not None and steps // every > (steps - steps_taken) // every
-
-    def _select(self) -> dict[str, float]:
-        """Evaluate the present policy, and note it as the best if it is at least as good."""
-        config, progress = self.config, self.progress
-        seeds = episode_seeds(config.seed, Stream.SELECTION_EPISODES, config.eval.selection_episodes)
-        with tempfile.TemporaryDirectory(prefix="convoy-") as scratch:
-            self.engine.save_policy(Path(scratch))
-            figures = figures_of(result := self.evaluator.compare({"policy": Path(scratch)}, seeds)["policy"])
-        metric, sign = config.checkpoint.metric, 1 if config.checkpoint.goal == "max" else -1
-        if metric not in figures:
-            if progress.best_score is None and metric not in (config.env.model_dump().get("metrics") or ()):
-                raise Refusal(f"checkpoint.metric={metric} is not among the results. {suggest(metric, figures)}")
-        elif math.isfinite(score := figures[metric]) and (
-            progress.best_score is None or sign * score >= sign * progress.best_score
-        ):
-            progress.best_iteration, progress.best_score = progress.iteration, score
-        self.callbacks.notify("on_evaluation_end", result, False)
-        return figures
 
     def _save(self) -> None:
         if self._saved == self.progress.iteration:

@@ -19,8 +19,10 @@ from convoy.config.differences import differing_keys
 from convoy.config.overlays import tuned_in_effect
 from convoy.config.schema import validate
 from convoy.errors import Diverged
+from convoy.evaluation.contenders import opponents_named
 from convoy.evaluation.evaluator import Evaluator, evaluating
 from convoy.evaluation.final import evaluate_checkpoint
+from convoy.evaluation.versus import opponents_of, require_seats
 from convoy.planning.engine import Engine
 from convoy.planning.plan import Plan, make_plan
 from convoy.runs import console
@@ -54,6 +56,9 @@ def _planned(config: DictConfig) -> Plan:
     quieten_libraries()
     check_callbacks(checked := validate(config))
     plan = make_plan(checked)
+    fixed = opponents_named(checked.opponents.runs, plan.spec, "opponents.runs")
+    require_seats(plan, fixed | opponents_of(plan))
+    plan = replace(plan, fixed_opponents=[opponent.opened(plan.spec) for opponent in fixed.values()])
     console.show_plan(plan, tuned_in_effect(config))
     return plan
 

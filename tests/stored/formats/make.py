@@ -38,6 +38,7 @@ RUNS = {
     "pqn": [*POLES, "algo=pqn"],
     "hasac": [*PENDULUMS, "algo=hasac", "algo.warmup=16"],
     "facmac": [*PENDULUMS, "algo=facmac", "algo.mixer.width=2", "algo.mixer.hyper_width=2", "algo.warmup=16"],
+    "pool": [*TINY, "env=openspiel", "env.copies=2", "grouping=competitive", "opponents=pool", "opponents.size=2"],
     "sumo": [*TINY, "env=sumo", "env.map=cologne1", "env.baselines=[fixed]"],
     "rllib_ppo": [*POLES, "algo=rllib_ppo", "algo.settings.minibatch_size=16"],
     "rllib_sac": [*POLES, "algo=rllib_sac", "algo.settings.num_steps_sampled_before_learning_starts=16"],

@@ -38,7 +38,7 @@ QUANTITIES = {
     "hold": "seconds / 10 from a change now until the next one can begin, as a mean over the other greens",
     "keep_order": "1 under env.keep_order",
     "detector_length": "env.detector_meters / 100 if only detectors report, else 0",
-    "queued": f"its vehicles slower than {QUEUE_SPEED:g} m/s within {FARTHEST_METERS} m. Counts are in units of {VEHICLES:g}",
+    "queued": f"its vehicles slower than {QUEUE_SPEED:g} m/s within {FARTHEST_METERS} m, as all counts / {VEHICLES:g}",
     "lane_queued": f"those of its whole lane, within {NEAR_METERS:g} m or on its detectors",
     "lane_moving": "the lane's other vehicles there",
     "road_vehicles": "the sum of those two, as a mean over the lanes of its road",

@@ -1,6 +1,6 @@
 """Holds somebody's own `BatchEnv` to the contract, at every step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,9 @@ class CheckedBatch(BatchEnv):
 
     def baseline(self, name: str) -> Controller:
         return self.env.baseline(name)
+
+    def exploitability(self, policy: Callable[[Step], Sequence[NDArray[Any]]]) -> float | None:
+        return self.env.exploitability(policy)
 
     def prepare_evaluation(self, folder: Path | None) -> None:
         self.env.prepare_evaluation(folder)

@@ -12,6 +12,7 @@ from convoy.adapters.batching.dict_batch import DictBatch
 from convoy.adapters.batching.states import UnusableState
 from convoy.adapters.build import EnvRecipe
 from convoy.adapters.checks.checked_batch import CheckedBatch
+from convoy.adapters.checks.shared_rewards import is_zero_sum
 from convoy.adapters.random_actions import random_controller
 from convoy_envs.batch_env import EnvSpec, Flags
 from convoy_envs.refusal import Refusal, suggest
@@ -33,6 +34,7 @@ class Findings:
     seconds_a_copy: float | None  # for a step, if the copies are stepped one after another
     is_tensor_env: bool
     is_tensor_game: bool  # whose step compiles
+    is_zero_sum: bool = False
 
 
 def probe(recipe: EnvRecipe, metric: str = "return", state: bool = True) -> tuple[EnvSpec, list[str]]:
@@ -75,7 +77,8 @@ def _play(recipe: EnvRecipe, metric: str, state: bool) -> Findings:
             if time.process_time() > deadline[0] or time.monotonic() > deadline[1]:
                 break
 
-        if episodes and metric.removeprefix("env/") not in reported and not metric.startswith("return/"):
+        reported |= {"exploitability"} if recipe.can_tell_exploitability else set()
+        if episodes and metric.removeprefix("env/") not in reported and not metric.startswith(("return/", "versus/")):
             raise Refusal(f"checkpoint.metric={metric} is not among the results. {suggest(metric, sorted(reported))}")
         notes = recipe.notes(env)
         if steps == MOST_STEPS and not episodes and recipe.env.get("max_steps", 0) is None:
@@ -92,4 +95,5 @@ def _play(recipe: EnvRecipe, metric: str, state: bool) -> Findings:
             in_tensors = recipe.for_training(1, env.spec)
         one_by_one = (simulator or recipe.one_per_process) and not in_tensors
         speed = float(np.median(seconds)) if one_by_one else None, bool(in_tensors), hasattr(in_tensors, "transition")
-        return Findings(env.spec, notes, is_aec, reward, alive, list(getattr(env, "details", ())), *speed)
+        details, zero_sum = list(getattr(env, "details", ())), is_zero_sum(np.array(rewards, np.float64))
+        return Findings(env.spec, notes, is_aec, reward, alive, details, *speed, zero_sum)

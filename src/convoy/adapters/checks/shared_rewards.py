@@ -1,4 +1,4 @@
-"""Notices, in a little random play, that all the members of a team are paid one and the same reward."""
+"""Notices, in a little random play, that teammates are all paid one and the same reward, or are really opponents."""
 
 from collections.abc import Sequence
 
@@ -21,3 +21,8 @@ def _team_is_paid_alike(reward: NDArray[np.floating], present: Flags) -> bool:
     # A constant that ends with each agent's own life is a reward for staying alive.
     is_for_living = len(set(lowest.tolist())) == 1 and (reward != reward[:, :1]).any()
     return bool(lowest.any() and (lowest == highest).all() and not is_for_living)
+
+
+def is_zero_sum(reward: NDArray[np.floating]) -> bool:
+    """Whether one agent's gain was always the others' loss. reward: [steps, N]"""
+    return bool(reward.any() and (abs(reward.sum(1)) <= 1e-6 * abs(reward).sum(1)).all())

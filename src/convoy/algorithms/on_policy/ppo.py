@@ -12,6 +12,7 @@ from convoy.config.components import build
 from convoy.config.schema import ModelConfig
 from convoy.data.batches import TrainBatch
 from convoy.data.layout import Layout
+from convoy.models.critics import LocalCritic
 
 
 class PPO(OnPolicy):
@@ -20,6 +21,9 @@ class PPO(OnPolicy):
     def __init__(self, layout: Layout, model: ModelConfig, config: A2CConfig) -> None:
         super().__init__(layout, model, config)
         self.loss = build(config.loss.model_dump(), "algo.loss", config)
+        # In a game of turns, these networks need no rows for the players who wait.
+        stand_alone = type(self.critic) is LocalCritic and all(actor.independent for actor in self.actors)
+        self._skips_who_waits = layout.spec.turn_based and config.reward == "own" and stand_alone
 
     def learn_from(self, batch: TrainBatch, env_steps: int) -> Iterator[dict[str, Tensor]]:
         for minibatch in self.minibatches(batch):
@@ -30,8 +34,9 @@ class PPO(OnPolicy):
         return apply_loss(self.loss, self._loss_inputs, (batch,), env_steps, self.peers, self.compiled)
 
     def _loss_inputs(self, batch: TrainBatch) -> LossInputs:
-        log_prob, entropy = self.actors.evaluate_actions(batch.frames, batch.action)  # each [L, B, N]
-        return loss_inputs(batch, log_prob, entropy, self.critic(batch.frames, batch.action))
+        frames = batch.frames._replace(alive=batch.frames.acting) if self._skips_who_waits else batch.frames
+        log_prob, entropy = self.actors.evaluate_actions(frames, batch.action)  # each [L, B, N]
+        return loss_inputs(batch, log_prob, entropy, self.critic(frames, batch.action))
 
 
 def loss_inputs(batch: TrainBatch, log_prob: Tensor, entropy: Tensor, value: Tensor) -> LossInputs:

@@ -1,0 +1,25 @@
+# Several teams are opponents. These are the same for all games, and an environment's own tuned settings win over them.
+when: {grouping.teams: "!all", env.copies: "!None"} # a simulator with one copy in each process is too slow for them
+since: 4
+eval: {greedy: false, episodes: 500, selection_episodes: 200, every_env_steps: 250_000}
+checkpoint: {keep_every: 250_000}
+
+variants:
+  # Plain self-play goes round in circles. Large batches and the two pulls make it spiral in, and then they let go.
+  - when: {algo.name: [ppo, cc_ppo]}
+    model: {hidden: [128, 128], activation: relu}
+    algo:
+      batch_size: 8192
+      epochs: 3
+      minibatches: 8
+      gamma: 0.995
+      lr: [[0, 1e-3], [2_000_000, 3e-4], [10_000_000, 5e-5]]
+      entropy: [[0, 0.2], [1_500_000, 0.03], [10_000_000, 0.02]]
+      pull: [[0, 0.3], [10_000_000, 0.1]]
+    stop: {env_steps: 2_000_000}
+    variants:
+      - when: {env.copies: 32}
+        env: {copies: 128}
+  # Where nothing is hidden, the best strategy needs no luck.
+  - when: {env.id: ["*tictactoe*", tic_tac_toe, "*connect_four*", "*chess*", checkers, othello, hex, go, "*/go?v*"]}
+    eval: {greedy: true}

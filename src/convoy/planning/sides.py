@@ -1,0 +1,20 @@
+"""Checks that a run has opposing teams if, and only if, its game and its settings call for them."""
+
+from convoy.config.schema import Config
+from convoy.data.grouping import Grouping
+from convoy_envs.refusal import Refusal
+
+
+def check_sides(config: Config, grouping: Grouping, is_zero_sum: bool = False) -> list[str]:
+    """Refuses opponents where there is no other side, and returns notes."""
+    if grouping.is_competitive:
+        return []
+    asked = {f"opponents={config.opponents.name}": config.opponents.share, "eval.opponents": config.eval.opponents}
+    for setting in filter(asked.get, asked):
+        raise Refusal(f"{setting} needs two sides, but all agents are one team. Use grouping=competitive.")
+    if not is_zero_sum:
+        return []
+    return [
+        "This game looks zero-sum, but its agents are one team, whose return is then always 0. "
+        "Use grouping=competitive, which scores a policy against opponents and has settings for self-play."
+    ]

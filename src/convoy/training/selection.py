@@ -1,0 +1,64 @@
+"""Evaluates the policy during training, and decides whether it is the best so far."""
+
+import math
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from convoy.data.seats import FIGURES
+from convoy.evaluation.contenders import Opponent
+from convoy.evaluation.evaluator import Evaluator
+from convoy.evaluation.versus import opponents_of, strength, versus
+from convoy.planning.engine import Engine
+from convoy.runs.checkpoints import Checkpoints
+from convoy.runs.progress import Progress
+from convoy.runs.scores import figures_of
+from convoy.seeds import Stream, episode_seeds
+from convoy_envs.refusal import Refusal, suggest
+
+
+class Selection:
+    def __init__(self, evaluator: Evaluator, checkpoints: Checkpoints, progress: Progress) -> None:
+        self._evaluator, self._checkpoints, self._progress = evaluator, checkpoints, progress
+        plan = evaluator.plan
+        self._config = config = plan.config
+        self._opponents = {name: it.opened(plan.spec) for name, it in opponents_of(plan).items()}
+        self._seeds = episode_seeds(config.seed, Stream.SELECTION_EPISODES, config.eval.selection_episodes)
+        # Without opponents that stay the same, the scores of a competitive run do not compare.
+        self.is_possible = bool(self._opponents) or not plan.grouping.is_competitive
+        criterion = f"{config.checkpoint.goal} {config.checkpoint.metric}"
+        if progress.best_by != criterion:
+            progress.best_iteration, progress.best_score, progress.best_by = None, None, criterion
+
+    def evaluate(self, engine: Engine) -> tuple[dict[str, Any], dict[str, float]]:
+        """The present policy's result, and the figures to log. It is noted as the best if it is at least as good."""
+        config, progress = self._config, self._progress
+        metric, sign = config.checkpoint.metric, 1 if config.checkpoint.goal == "max" else -1
+        by_play = metric == "return" and bool(self._opponents)
+        is_challenged = by_play and not config.opponents.runs and progress.best_iteration is not None
+        with tempfile.TemporaryDirectory(prefix="convoy-") as scratch:
+            engine.save_policy(policy := Path(scratch))
+            result = self._evaluator.compare({"policy": policy}, self._seeds)["policy"]
+            result |= strength(self._evaluator, policy, self._opponents, self._seeds)
+            challenge = self._challenge(policy) if is_challenged else None
+        figures = figures_of(result)
+        for opponent, own in (result.get("versus", {}) | ({"best": challenge} if challenge else {})).items():
+            figures |= {f"versus/{opponent}/{name}": own[name] for name in FIGURES}
+        if (metric := "versus/return" if by_play else metric) not in figures:
+            if progress.best_score is None and metric not in (config.env.model_dump().get("metrics") or ()):
+                raise Refusal(f"checkpoint.metric={metric} is not among the results. {suggest(metric, figures)}")
+        elif math.isfinite(score := figures[metric]):
+            is_better = progress.best_score is None or sign * score >= sign * progress.best_score
+            if challenge["holds_its_own"] if challenge else is_better:
+                progress.best_iteration, progress.best_score = progress.iteration, score
+        return result, figures
+
+    def _challenge(self, policy: Path) -> dict[str, Any]:
+        """The newer policy replaces the best, unless it does clearly worse against it than that one does itself.
+
+        A score against weak opponents would favour a policy that exploits them, and can be exploited in turn.
+        """
+        ours, best = Opponent(policy, greedy=False), Opponent(self._checkpoints.best().folder, greedy=False)
+        result, par = (versus(self._evaluator, it, best, self._seeds) for it in (ours, best))
+        doubt = math.hypot(*(it["ci95"].get("return", [math.inf])[-1] - it["return"] for it in (result, par)))
+        return result | {"holds_its_own": result["return"] + doubt >= par["return"]}

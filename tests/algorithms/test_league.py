@@ -1,0 +1,85 @@
+"""The pool of past selves, the seats that they take, and the pull that makes self-play settle."""
+
+import numpy as np
+import pytest
+import torch
+
+from convoy.algorithms.league import CHANCES, OPPONENT, League
+from convoy.algorithms.opponents import LeagueOpponents
+from convoy.algorithms.sampler import Sampler
+from convoy.config.schema import OpponentsConfig
+from convoy.data.episodes import Episode
+from convoy.data.rollout import POLICY_ID
+from convoy.evaluation.contenders import Opponent
+from harness import Lab
+from toy_envs.duels import HANDS
+from toy_envs.matrix import overrides as matrix_game
+from toy_envs.matrix import start_at
+
+SMALL = "model.hidden=[8]", "algo.batch_size=256", "env.copies=64"
+
+
+def games(opponent, count, loss):
+    return [
+        Episode(np.zeros(2), 1, {OPPONENT: opponent, "versus/loss": loss, "versus/draw": 0.0}) for _ in range(count)
+    ]
+
+
+def test_the_pool_favours_and_keeps_those_that_still_win():
+    league = League(OpponentsConfig(share=0.5, size=2, every_env_steps=100))
+    for steps in (0, 60, 120):
+        league.with_opponents({"w": torch.tensor(steps)}, steps)
+    league.record(games(1, 10_000, loss=1.0) + games(2, 10_000, loss=0.0))
+    sent = league.with_opponents({"w": torch.tensor(180)}, 180)
+    assert sent[CHANCES].tolist() == pytest.approx([0.5, 0.5 * 1.01 / 1.02, 0.5 * 0.01 / 1.02])
+    sent = league.with_opponents({"w": torch.tensor(240)}, 240)
+    assert [sent[name] for name in ("w", "opponent_1.w", "opponent_2.w")] == [240, 0, 240]
+
+
+def test_opponents_take_whole_sides_play_their_own_moves_and_teach_nothing():
+    lab = Lab(*HANDS, *SMALL, "+env.kwargs.reds=2")
+    past = lab.plan.trainer()
+    start_at(past, [1e-9, 1e-9, 1])
+    start_at(lab.trainer, [1e-9, 1, 1e-9])
+    rock = Opponent("toy_envs.duels.rock")(lab.env, [])
+    opponents = LeagueOpponents(lab.trainer.layout, [past.actors], [rock], 64, lambda: torch.ones(3))
+    rollout, episodes = Sampler(lab.env, lab.trainer.actors, range(64), opponents=opponents).sample(4, 1.0)
+
+    seats = rollout.steps.extras[POLICY_ID]  # the two reds, and then blue
+    assert set(map(tuple, seats.flatten(0, 1).tolist())) == {(0, 0, 0), (0, 0, 1), (1, 1, 0), (0, 0, 2), (2, 2, 0)}
+    assert (seats[0] != seats[1]).any()
+    results = {
+        (it.metrics.get(OPPONENT), it.metrics.get("versus/return"), it.metrics.get("versus/win")) for it in episodes
+    }
+    assert results == {(None, None, None), (1, -1, 0), (2, 1, 1)}  # paper, against scissors and against rock
+    assert lab.trainer.train_batch(rollout)[0].valued.equal(seats == 0)
+
+
+def test_without_rewards_the_pull_takes_the_policy_to_the_reference():
+    lab = Lab(*matrix_game([[0, 0], [0, 0]]), *SMALL, "algo.pull=1", "algo.entropy=0", "algo.lr=0.01")
+    start_at(lab.trainer, [0.8, 0.2])
+    lab.trainer.reference.follow(lab.trainer.actors, 1)
+    start_at(lab.trainer, [0.5, 0.5])
+    divergences = [lab.trainer.learn(lab.sample(), 0)["reference_kl"] for _ in range(6)]
+    assert divergences[0] == pytest.approx(0.5 * np.log(0.5 / 0.8) + 0.5 * np.log(0.5 / 0.2), abs=0.08)
+    assert lab.sampler.player.probabilities(lab.sampler._step)[0][0, 0] == pytest.approx([0.8, 0.2], abs=0.02)
+
+
+@pytest.mark.parametrize(("env_steps", "share"), [(0, 1), (10_240, 1 / 6), (10**6, 1 / 10)])
+def test_the_saved_policy_is_a_running_mean_that_is_short_in_a_short_run(env_steps, share):
+    lab = Lab(*HANDS, *SMALL, "algo.reference_steps=2560")
+    before = lab.trainer.actors.policies[0].head.output.bias.clone()
+    lab.trainer.update(lab.sample(), env_steps)
+    learner, saved = (it.policies[0] for it in (lab.trainer.actors, lab.trainer.actors_to_save))
+    assert (learner.head.output.bias != before).all()
+    torch.testing.assert_close(saved.head.output.bias, before + share * (learner.head.output.bias - before))
+    assert saved.normaliser.moments[0].count == learner.normaliser.moments[0].count > 0
+
+
+def test_the_rows_of_those_who_wait_do_not_change_the_loss():
+    lab = Lab("env=openspiel", "env.id=leduc_poker", "grouping=competitive", *SMALL)
+    batch, _ = lab.trainer.train_batch(lab.sample())
+    quick = lab.trainer.loss_terms(batch, 0)
+    assert lab.trainer._skips_who_waits
+    lab.trainer._skips_who_waits = False
+    torch.testing.assert_close(quick, lab.trainer.loss_terms(batch, 0))
