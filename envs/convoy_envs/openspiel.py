@@ -31,9 +31,9 @@ class OpenSpielEnv(BatchEnv):
         else:
             raise Refusal(f"env.id={id} gives its observations only as text. Choose a game that has tensors.")
         players, self._sizes = game.num_players(), (size, game.num_distinct_actions())
-        observed, acted = spaces.Box(-np.inf, np.inf, (size,), np.float32), spaces.Discrete(self._sizes[1])
+        observed = spaces.Box(-np.inf, np.inf, (size,), np.float32)
         agents = [f"player_{player}" for player in range(players)]
-        self.spec = EnvSpec(agents, [observed] * players, [acted] * players, turn_based=True)
+        self.spec = EnvSpec(agents, [observed] * players, [spaces.Discrete(self._sizes[1])] * players, turn_based=True)
 
     def reset(self, seeds: Sequence[int]) -> Step:
         self._seeds, self._chance = seeds, [random.Random(int(seed)) for seed in seeds]
@@ -96,7 +96,7 @@ class OpenSpielEnv(BatchEnv):
         movers = [state.current_player() for state in states]
         obs[rows, movers] = [getattr(state, self._observe)() for state in states]
         mask[rows, movers] = [state.legal_actions_mask() for state in states]
-        return Step.opening(Sight([obs], [mask]), np.ones(shape, bool), acting=mask.any(-1))
+        return Step.opening(Sight([obs], [mask]), np.ones(shape, bool), acting=np.asarray(mask.any(-1)))
 
 
 def _load(name: str, parameters: dict[str, Any]) -> Any:
@@ -144,7 +144,8 @@ def _information_states(game: Any) -> dict[str, State]:
     """One state for each; none if the game is too large, or has no names for them."""
     if game.max_game_length() > MOST_MOVES or not game.get_type().provides_information_state_string:
         return {}
-    found, waiting = {}, [game.new_initial_state()]
+    found: dict[str, State] = {}
+    waiting = [game.new_initial_state()]
     for _ in range(MOST_HISTORIES):
         if not waiting:
             return found

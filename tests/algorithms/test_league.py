@@ -58,7 +58,7 @@ def test_opponents_take_whole_sides_play_their_own_moves_and_teach_nothing():
 def test_without_rewards_the_pull_takes_the_policy_to_the_reference():
     lab = Lab(*matrix_game([[0, 0], [0, 0]]), *SMALL, "algo.pull=1", "algo.entropy=0", "algo.lr=0.01")
     start_at(lab.trainer, [0.8, 0.2])
-    lab.trainer.reference.follow(lab.trainer.actors, 1)
+    lab.trainer.trailing.follow(lab.trainer.actors, 1)
     start_at(lab.trainer, [0.5, 0.5])
     divergences = [lab.trainer.learn(lab.sample(), 0)["reference_kl"] for _ in range(6)]
     assert divergences[0] == pytest.approx(0.5 * np.log(0.5 / 0.8) + 0.5 * np.log(0.5 / 0.2), abs=0.08)

@@ -56,7 +56,7 @@ class ExportedPolicy:
                     if len(obs) != len(about["environment"]["signals"][agent]["observation"]):
                         raise Refusal(f"Signal {agent!r} has other lanes or greens than the policy was trained on.")
                     inputs["agent"][row] = own["index"]
-                inputs["obs"][row, *map(slice, obs.shape)] = obs
+                inputs["obs"][row][tuple(map(slice, obs.shape))] = obs
                 inputs["action_mask"][row, : None if mask is None else len(mask)] = True if mask is None else mask
             outputs = dict(zip(about["outputs"], session.run(None, inputs), strict=True))
             if "next_memory" in outputs:

@@ -64,8 +64,8 @@ class League:
     def _admit(self, weights: dict[str, Tensor], env_steps: int) -> None:
         """In a full pool it takes the place of the one that wins least."""
         place = len(self.members) if len(self.members) < self._config.size else self.scores.index(min(self.scores))
-        for own, new in ((self.members, weights), (self.joined, env_steps), (self.scores, 0.5)):
-            own[place : place + 1] = [new]  # type: ignore[index]
+        slot = slice(place, place + 1)
+        self.members[slot], self.joined[slot], self.scores[slot] = [weights], [env_steps], [0.5]
 
     def _named_members(self) -> dict[str, Tensor]:
         numbered = enumerate(self.members, start=1)

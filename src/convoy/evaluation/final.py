@@ -47,7 +47,7 @@ def _results(evaluator: Evaluator, checkpoint: Checkpoint, folder: Path) -> tupl
     contenders: dict[str, Contender] = {"policy": checkpoint.folder, **{name: name for name in config.env.baselines}}
     episodes = evaluator.play(contenders, seeds, folder)
     ours = episodes.pop("policy")
-    policy = evaluator.score(ours) | {"seeds": seeds, "greedy": config.eval.greedy}
+    policy: dict[str, Any] = evaluator.score(ours) | {"seeds": seeds, "greedy": config.eval.greedy}
     policy |= strength(evaluator, checkpoint.folder, opponents_of(evaluator.plan), seeds)
     if "versus" in policy and config.eval.opponents is None and (oldest := _oldest_before(checkpoint)):
         now, then = (Opponent(it.folder, config.eval.greedy) for it in (checkpoint, oldest))

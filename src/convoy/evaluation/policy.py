@@ -27,7 +27,7 @@ from convoy.evaluation.reopening import replaced_by
 from convoy.evaluation.saved import acts_greedily, fits_any_shape, open_policy, run_and_checkpoint
 from convoy.planning.engine import SavedPolicy
 from convoy.stored import read
-from convoy_envs.batch_env import AgentId, EnvSpec, Step
+from convoy_envs.batch_env import AgentId, EnvSpec, Flags, Step
 from convoy_envs.refusal import Refusal, suggest
 from convoy_envs.trees import map_tree
 
@@ -59,6 +59,8 @@ def load(
 
 class Policy:
     """Acts in one environment. Call `reset` when an episode starts."""
+
+    _met: Flags  # [N] whose memory holds this episode
 
     def __init__(self, saved: SavedPolicy, recipe: EnvRecipe, greedy: bool) -> None:
         self.saved, self._recipe, self._greedy = saved, recipe, greedy
@@ -146,7 +148,7 @@ class Policy:
         real = zip(spec.action_spaces, spec.real_actions or [None] * len(spec.agents), strict=True)
         self._buffer = SightBuffer(spec, 1, [spaces.Discrete(count) if count else space for space, count in real], None)
         self._checks = ValueChecks(self._recipe.name, spec, lambda _, slot: (self._holder(slot), None))
-        self._met = np.zeros(len(spec.agents), bool)  # [N] whose memory holds this episode
+        self._met = np.zeros(len(spec.agents), bool)
         self.reset()
 
     def _follow(self, observations: Mapping[AgentId, Any], actor: Any) -> None:

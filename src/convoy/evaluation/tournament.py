@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from convoy.adapters.build import EnvRecipe
 from convoy.data.fit import require_fit
 from convoy.data.seats import FIGURES
 from convoy.evaluation.contenders import Opponent, opponents_named
@@ -48,6 +49,10 @@ def _players(runs: Mapping[str, RunFolder], plan: Plan) -> tuple[list[dict[str, 
     about: list[dict[str, Any]] = []
     players = []
     only_the_best = len(runs) > 1 and not plan.grouping.is_competitive
+    games = {EnvRecipe(run.config()["env"]).name: name for name, run in runs.items()}
+    if len(games) > 1:
+        examples = ", ".join(f"{run} is of {game}" for game, run in games.items())
+        raise Refusal(f"These runs are of several environments: {examples}. Choose a folder with one.")
     for name, run in runs.items():
         try:
             require_fit(open_policy((best := run.checkpoints.best()).folder, trust=True).spec, plan.spec)

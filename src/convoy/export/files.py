@@ -5,6 +5,7 @@ import warnings
 import zlib
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import torch
@@ -66,11 +67,12 @@ def file_stem(policy: str) -> str:
 
 def _write_onnx(graph: Graph | AnyJunctionGraph, file: Path, saved: SavedActors) -> None:
     ports, rows, actions = graph.ports, torch.export.Dim("rows"), torch.export.Dim("actions")
-    free = {"rows": (2, rows)}  # each size's example and symbol. The exporter takes a size of one for a constant.
+    # Each size's example and symbol. The exporter takes a size of one for a constant.
+    free: dict[Any, Any] = {"rows": (2, rows)}
     if isinstance(graph, AnyJunctionGraph):
         free |= {"movements": (5, torch.export.Dim("movements")), "actions": (7, actions)}
         free[ports.inputs[0].shape[1]] = 7 + graph.actor.quantities, actions + graph.actor.quantities
-    shapes = [("rows", *port.shape) for port in ports.inputs]
+    shapes: list[Any] = [("rows", *port.shape) for port in ports.inputs]
     examples = tuple(
         torch.zeros([free[size][0] if size in free else size for size in shape], dtype=torch_dtype(port.dtype))
         for port, shape in zip(ports.inputs, shapes, strict=True)

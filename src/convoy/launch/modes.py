@@ -82,9 +82,9 @@ def tournament(overrides: Sequence[str]) -> Path:
     from convoy.reports.tournament import write_tournament
 
     typed = {override.key_or_group: override.value() for override in parse(overrides)}
-    if (folder := typed.get("runs") or typed.get("run_dir")) is None:
+    if (given := typed.get("runs") or typed.get("run_dir")) is None:
         raise Refusal("mode=tournament needs a folder of runs. Add runs=DIR.")
-    folder = Path(str(folder)).expanduser().absolute()
+    folder = Path(str(given)).expanduser().absolute()
     found = {record.name: RunFolder(record.path) for record in find_runs(folder)}
     if not (runs := {name: run for name, run in found.items() if run.checkpoints.folders()}):
         raise Refusal(f"There is no run with a checkpoint under {folder}. Check runs=DIR.")

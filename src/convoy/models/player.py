@@ -94,12 +94,11 @@ class Player:
     def probabilities(self, step: Step) -> list[NDArray[np.float32]]:
         """By kind, [E, n, its options] the chances that the policies give a Discrete space's actions. Memory stays."""
         layout = self.actors.layout
-        if not all(isinstance(kind.action_space, spaces.Discrete) for kind in layout.spec.kinds):
+        sizes = [kind.action_space.n for kind in layout.spec.kinds if isinstance(kind.action_space, spaces.Discrete)]
+        if len(sizes) < len(layout.spec.kinds):
             raise Refusal("Only agents whose actions are Discrete have an array of probabilities.")
-        frames = self.see(step).without_padding(layout)
-        by_kind = [
-            np.zeros((len(step.alive), len(it.slots), it.action_space.n), np.float32) for it in layout.spec.kinds
-        ]  # type: ignore[attr-defined]
+        frames, by_size = self.see(step).without_padding(layout), zip(layout.spec.kinds, sizes, strict=True)
+        by_kind = [np.zeros((len(step.alive), len(kind.slots), size), np.float32) for kind, size in by_size]
         for policy, actor, *inputs in zip(layout.policies, self.actors, *frames[:3], strict=True):
             if getattr(actor.head, "acts_in_order", False):
                 raise Refusal("These agents act in order, so the chances of one depend on the choices before it.")

@@ -166,7 +166,7 @@ class MovementTable(Observation):
         own["stalled"] = self._of_lanes(np.minimum(traffic.stalled, LONGEST_SECONDS)) / 60
         own["backlog"] = self._of_lanes(traffic.backlog / np.bincount(self._road)[self._road]) / VEHICLES
         near, lane = weight * (meters < NEAR_METERS), movements.source[movement]
-        queued, moving = (np.bincount(lane, near * which, len(network.lanes)) * 1.0 for which in (slow, ~slow))
+        queued, moving = (np.bincount(lane, near * which, len(network.lanes)).astype(float) for which in (slow, ~slow))
         return own, queued, moving
 
     def _detected(self, traffic: Traffic) -> tuple[dict[str, Floats], Floats, Floats]:

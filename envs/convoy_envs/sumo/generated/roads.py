@@ -73,7 +73,7 @@ def _grid(folder: Path, random: Generator, signals: int, widest: float) -> tuple
     rows = int(random.choice(divisors + divisors[1:])) if signals < 25 else divisors[-1]
     across, along = np.exp(random.uniform(np.log(SHORTEST_LINK + 2 * widest), np.log(400), 2))
     bend = random.choice([0.0, 0.05, 0.08]) * min(across, along)
-    options = {"grid": True, "grid.x-number": signals // rows, "grid.y-number": rows}
+    options: dict[str, Any] = {"grid": True, "grid.x-number": signals // rows, "grid.y-number": rows}
     options |= {"grid.x-length": along, "grid.y-length": across, "grid.attach-length": random.uniform(110, 300)}
     options |= {"perturb-x": f"norm(0,{bend})", "perturb-y": f"norm(0,{bend})", "seed": random.integers(2**31)}
     _run("netgenerate", folder, options | {"plain-output-prefix": "grid"})

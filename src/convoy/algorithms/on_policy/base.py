@@ -38,7 +38,7 @@ class OnPolicy(MinibatchTrainer):
             raise Refusal(f"algo.critic: advantages need a V critic, but {config.critic.target} is a Q critic.")
         self.critic.values_the_absent = config.reward == "team"
         self.return_moments = nn.ModuleList(RunningMeanStd(least_variance=1e-60) for _ in layout.policies)
-        self.reference = Reference(self.actors) if any(weight for _, weight in config.pull.root) else None
+        self.trailing = Reference(self.actors) if any(weight for _, weight in config.pull.root) else None
 
     def learn_from(self, batch: TrainBatch, env_steps: int) -> Iterator[dict[str, Tensor]]:
         """Take the iteration's gradient steps on `batch` [T, E], and yield the figures of each."""
@@ -51,27 +51,27 @@ class OnPolicy(MinibatchTrainer):
     def learn(self, rollout: Rollout, env_steps: int) -> dict[str, float]:
         self.seed_shuffling()
         batch, figures = self.train_batch(rollout, self._knows_the_scale())
-        if self.reference is not None:
-            distance = self.reference.distance(batch, self.in_parts)
+        if self.trailing is not None:
+            distance = self.trailing.distance(batch, self.in_parts)
             batch = batch._replace(advantage=batch.advantage - self.config.pull(env_steps) * distance)
             figures["reference_kl"] = distance.sum() / batch.decided.sum()
         return averaged([*self.learn_from(batch, env_steps), figures])
 
     def update(self, rollout: Rollout, env_steps: int) -> dict[str, float]:
         figures, batch_size = super().update(rollout, env_steps), self.config.batch_size
-        if self.reference is not None:
+        if self.trailing is not None:
             span = min(self.config.reference_steps, LONGEST_LAG * env_steps)
-            self.reference.follow(self.actors, batch_size / max(span, batch_size))
+            self.trailing.follow(self.actors, batch_size / max(span, batch_size))
         return figures
 
     @property
     def actors_to_save(self) -> Actors:
-        return self.actors if self.reference is None else self.reference.actors
+        return self.actors if self.trailing is None else self.trailing.actors
 
     def adopt(self, weights: Mapping[str, Tensor]) -> None:
         super().adopt(weights)
-        if self.reference is not None:
-            self.reference.follow(self.actors, 1)
+        if self.trailing is not None:
+            self.trailing.follow(self.actors, 1)
 
     @torch.no_grad()
     def train_batch(self, rollout: Rollout, heeded: Tensor | float = 1.0) -> tuple[TrainBatch, dict[str, Tensor]]:
