@@ -10,7 +10,7 @@ env:
   movements: true
   reward: root-delay
   detector_meters: 100
-  episode_seconds: 1500
+  episode_seconds: 1800
   lockup_seconds: 300
   generated_rules: # so that one policy knows the rules of real towns and those of published results
     decision_seconds: [5, 10]
@@ -21,7 +21,15 @@ env:
     observation: [auto, auto, detectors]
     detector_meters: [50, 70, 100, 100]
     detector_faults: [0, 0.1, 0.1, 0.2]
-algo: {batch_size: 1200, epochs: 3, minibatches: 12, gamma: 0.9, gae_lambda: 0.7, entropy: 0.01, huber_delta: 1.0, lr: 1.5e-3}
+algo:
+  batch_size: 1800 # about seven towns
+  epochs: 5
+  minibatches: 12
+  gamma: 0.9
+  gae_lambda: 0.7
+  huber_delta: 1.0
+  lr: [[0, 1.5e-3], [162_000, 3e-5]]
+  entropy: [[0, 0.02], [162_000, 0.003]]
 cluster: {compile: false}
-stop: {env_steps: 300_000, seconds: null}
+stop: {env_steps: 162_000, seconds: null}
 eval: {every_env_steps: null}

@@ -6,7 +6,7 @@ agent_id: false
 normalise_observations: false
 encoder:
   _target_: convoy.models.movements.MovementEncoder
-  quantities: 34 # the table's columns before those of the actions
+  quantities: 35 # the table's columns before those of the actions
   units: 48 # for each movement
 policy:
   _target_: convoy.models.movements.PhaseScorer

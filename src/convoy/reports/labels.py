@@ -16,7 +16,7 @@ from convoy_envs.refusal import Refusal, suggest
 
 Key = TypeVar("Key", bound=Hashable)
 
-CHOICES = ("algo.name", "model.name", "grouping.name", "wrappers.name")
+CHOICES = ("algo.name", "model.name", "grouping.name", "wrappers.name", "opponents.name")
 IGNORED = (
     "seed",
     "run_dir",

@@ -47,7 +47,7 @@ def test_a_queue_is_counted_by_the_turns_of_its_vehicles(town, make_env):
 @pytest.mark.parametrize(("priority", "cost"), [(None, 3), ({"passenger": 5}, 15)])
 def test_root_delay_is_the_root_of_the_standing_vehicles(priority, cost, town, make_env):
     env = make_env(**cars(town, "right", "right", "top"), **PLAIN, reward="root-delay", priority=priority)
-    assert after(env, 12)[0].reward.item() == pytest.approx(1 - np.sqrt(1 + cost), rel=1e-4)
+    assert after(env, 10)[0].reward.item() == pytest.approx(1 - np.sqrt(1 + cost), rel=1e-4)
 
 
 def test_detectors_know_the_lane_and_not_the_turn(town, make_env):

@@ -19,6 +19,7 @@ from convoy_envs.sumo.scenario.traffic import CAR_METERS, QUEUE_SPEED, Traffic
 VEHICLES = 3.0  # counts are given in this unit
 FRONT_METERS = 35.0  # of a queue, which can leave in about 10 s
 NEAR_METERS = 100.0
+MOST_BACKLOG = 20  # over capacity it grows without limit, far beyond what training has seen
 DUE_SECONDS = (0, 3, 6, 10, 16, 26)
 LONGEST_SECONDS = 300.0  # at which every clock stops
 USUAL_SECONDS = 240.0  # over which a running mean forgets
@@ -53,8 +54,9 @@ QUANTITIES = {
         f"due_{seconds}": f"its moving vehicles about {seconds} s from the line at the limit, shared between two such"
         for seconds in DUE_SECONDS
     },
+    "inside": "its vehicles that stand inside the junction",
     "stalled": "minutes for which the first vehicle on its lane has stood",
-    "backlog": "vehicles that find no room to enter the network on its road, for each lane",
+    "backlog": f"vehicles that find no room to enter the network on its road, for each lane; at most {MOST_BACKLOG}",
     "exit_load": f"the mean over the lanes that it leads to of vehicles x {CAR_METERS} m / their length, or 50 m",
     "exit_jam": f"the most over those lanes of standing vehicles x {CAR_METERS} m / their length",
     "pressure": "vehicles on its lane less those on each lane that it leads to, summed, / 20",
@@ -164,7 +166,9 @@ class MovementTable(Observation):
         own["exit_jam"] = movements.targets.max(np.minimum(traffic.halted_with_exits * CAR_METERS / lengths, 1))
         own["pressure"] = (self._fan * self._of_lanes(traffic.vehicles) - movements.targets.sum(vehicles)) / 20
         own["stalled"] = self._of_lanes(np.minimum(traffic.stalled, LONGEST_SECONDS)) / 60
-        own["backlog"] = self._of_lanes(traffic.backlog / np.bincount(self._road)[self._road]) / VEHICLES
+        backlog = np.minimum(traffic.backlog / np.bincount(self._road)[self._road], MOST_BACKLOG)
+        own["backlog"] = self._of_lanes(backlog) / VEHICLES
+        own["inside"] = movements.inner.sum(traffic.halted_inside) / VEHICLES
         near, lane = weight * (meters < NEAR_METERS), movements.source[movement]
         queued, moving = (np.bincount(lane, near * which, len(network.lanes)).astype(float) for which in (slow, ~slow))
         return own, queued, moving

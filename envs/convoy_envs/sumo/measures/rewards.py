@@ -95,12 +95,15 @@ def _gone(groups: Groups, first: list[set[str]], second: list[set[str]]) -> Floa
 
 
 class RootDelay(Reward):
-    """Minus the root of the rate at which those who head for the junction have lost time since the last decision.
+    """Minus the root of a cost, which is mostly the rate at which those who head for the junction lose time.
 
     Under the root, a jammed junction's returns stay near enough to a quiet one's for one critic to learn both.
     """
 
-    BLOCKING = 3.0  # vehicles more that one counts for, if its queue is about to block the previous signal
+    # What leads to gridlock costs more, since its delay would come too late to be traced back. In standing vehicles:
+    BLOCKING = 3.0  # one whose queue is about to block the previous signal
+    INSIDE = 2.0  # one that stands inside the junction
+    STALLED = 3.0  # each minute beyond the first for which a lane's first vehicle has stood
 
     def __init__(self, network: Network) -> None:
         super().__init__(network)
@@ -111,23 +114,34 @@ class RootDelay(Reward):
         self._junction_of: dict[str, int] = {}
 
     def __call__(self, traffic: Traffic) -> Floats:
-        network, sumo, before = self.network, traffic.sumo, self._lost
-        heading = traffic.heading(self._movements)
+        network, pending = self.network, traffic.sumo.edge.getPendingVehicles
+        backlog = [sum(len(pending(edge)) for edge in edges) for edges in network.approach_edges]
+        waiting = backlog + network.crossings_at.sum(traffic.pedestrians)
+        return 1 - np.sqrt(1 + self._time_loss(traffic) + waiting + self._hindrance(traffic))
+
+    def _time_loss(self, traffic: Traffic) -> Floats:
+        """[N] seconds lost each second since the last decision, by SUMO's own count."""
+        sumo, before, heading = traffic.sumo, self._lost, traffic.heading(self._movements)
         junction_of = dict(zip(heading.names, self._movements.junction[heading.movement].tolist(), strict=True))
         names, time = sumo.vehicle.getIDList(), sumo.simulation.getTime()
         self._lost = lost = dict(zip(names, map(sumo.vehicle.getTimeLoss, names), strict=True))
         rate = np.array([lost[name] - before.get(name, 0) for name in names]) * traffic.weights(names)  # [V]
         rate = np.maximum(rate, 0) / (time - self._time) if self._time is not None else 0 * rate
         # One that has passed since the last decision is still charged to the junction that held it up.
-        owners, nobody = junction_of | self._junction_of, len(network.junctions)
+        owners, nobody = junction_of | self._junction_of, len(self.network.junctions)
         owner = np.array([owners.get(name, nobody) for name in names], np.intp)
         self._time, self._junction_of = time, junction_of
-        cost = np.where(self._meters, rate.sum(), np.bincount(owner, rate, nobody + 1)[:nobody])
-        at_entries = np.flatnonzero(heading.at_the_entry)
-        blocking = [it for it in at_entries if sumo.vehicle.getSpeed(heading.names[it]) < QUEUE_SPEED]
-        cost = cost + self.BLOCKING * np.bincount(self._movements.junction[heading.movement[blocking]], None, nobody)
-        cost += [sum(len(sumo.edge.getPendingVehicles(edge)) for edge in edges) for edges in network.approach_edges]
-        return 1 - np.sqrt(1 + cost + network.crossings_at.sum(traffic.pedestrians))
+        return np.where(self._meters, rate.sum(), np.bincount(owner, rate, nobody + 1)[:nobody])
+
+    def _hindrance(self, traffic: Traffic) -> Floats:
+        """[N]"""
+        movements, speed = self._movements, traffic.sumo.vehicle.getSpeed
+        heading = traffic.heading(movements)
+        blocking = [it for it in np.flatnonzero(heading.at_the_entry) if speed(heading.names[it]) < QUEUE_SPEED]
+        by_movement = self.BLOCKING * np.bincount(heading.movement[blocking], minlength=len(movements.all))
+        by_movement += self.INSIDE * movements.inner.sum(traffic.halted_inside)
+        stalled = self.network.incoming.sum((traffic.stalled / 60 - 1).clip(0, 4))
+        return np.bincount(movements.junction, by_movement) + self.STALLED * stalled
 
 
 class Queue(Reward):

@@ -43,7 +43,8 @@ class Movements:
         self.junction = np.array([it.junction for it in self.all])  # [M] into [N]
         self.source = np.array([it.source for it in self.all])  # [M]
         self.targets = Groups([it.targets for it in self.all])  # [L + O] -> [M]
-        self.counts = np.bincount(self.junction)  # [N]
+        by_light = [groups.members for groups in network.inner_of_lights]
+        self.inner = Groups([[lane for light in it.lights for lane in by_light[it.junction][light]] for it in self.all])
         self._at_light: dict[tuple[str, int], list[int]] = defaultdict(list)
         for number, movement in enumerate(self.all):
             for light in movement.lights if movement.targets else ():

@@ -6,7 +6,7 @@ incoming ones, C pedestrian crossings, P green phases of all junctions.
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -102,6 +102,15 @@ class Network:
             _by_light(it, [(link.light, index[link.source]) for link in it.links]) for it in junctions
         ]
 
+        # Lanes inside the junctions, and N x (those lanes -> its lights)
+        within = [list(_lanes_within(sumo, junction)) for junction in junctions]
+        self.inner_lanes = [lane for pairs in within for _, lane in pairs]
+        inner = {lane: position for position, lane in enumerate(self.inner_lanes)}
+        self.inner_of_lights = [
+            _by_light(it, [(light, inner[lane]) for light, lane in pairs])
+            for it, pairs in zip(junctions, within, strict=True)
+        ]
+
         self.phase_counts = np.array([len(junction.greens) for junction in junctions])  # [N]
         self.first_phase = np.cumsum(self.phase_counts) - self.phase_counts  # [N] indices into [P]
         moves = [junction.moves(green) for junction in junctions for green in junction.greens]
@@ -125,6 +134,15 @@ class Network:
 def _by_light(junction: Junction, pairs: Sequence[tuple[int, int]]) -> Groups:
     lights = range(len(junction.greens[0]))
     return Groups([[member for own, member in pairs if own == light] for light in lights])
+
+
+def _lanes_within(sumo: Sumo, junction: Junction) -> Iterator[tuple[int, str]]:
+    """Each with its light. A turn that waits inside the junction has two."""
+    for light, governed in enumerate(sumo.trafficlight.getControlledLinks(junction.id)):
+        for *_, lane in governed:
+            while lane:
+                yield light, lane
+                lane = sumo.lane.getLinks(lane)[0][4]
 
 
 def _link_meters(sumo: Sumo, lanes: Sequence[str], farthest: float) -> Floats:

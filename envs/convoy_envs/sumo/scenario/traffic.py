@@ -160,6 +160,11 @@ class Traffic:
         return np.array(counts, np.float64)
 
     @cached_property
+    def halted_inside(self) -> Floats:
+        """By the network's `inner_lanes`."""
+        return _read(self.sumo.lane.getLastStepHaltingNumber, self._network.inner_lanes)
+
+    @cached_property
     def backlog(self) -> Floats:
         """[L] vehicles that find no room to enter the network on the lane's road, or upstream of it."""
         pending = np.array([len(self.sumo.edge.getPendingVehicles(edge)) for edge in self._network.entrances])
