@@ -31,7 +31,8 @@ FIRST_FORMAT = dict.fromkeys(["mat", "happo", "coma", "qplex", "pqn", "hasac", "
 every_format = pytest.mark.parametrize("number", NUMBERS)
 STORED = [(number, name) for number in NUMBERS for name in RUNS if number >= FIRST_FORMAT.get(name, 1)]
 every_run = pytest.mark.parametrize(
-    ("number", "name"), [pytest.param(*run, marks=[pytest.mark.slow] * (run[1] in SLOW)) for run in STORED]
+    ("number", "name"),
+    [pytest.param(*run, marks=[pytest.mark.slow] * (run[1] in SLOW or 1 < run[0] < FORMAT)) for run in STORED],
 )
 
 
