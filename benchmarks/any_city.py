@@ -67,13 +67,13 @@ def remembered(folder, who, network, seed, overrides=()):
     return json.loads(file.read_text())
 
 
-def on_maps(results, policy, maps, seeds, overrides):
+def on_maps(results, policy, baselines, maps, seeds, overrides):
     def delay(who, name, *keys):
         return np.mean([it["delay"] for it in results([(who, name, seed, (*overrides, *keys)) for seed in seeds])])
 
     ratios = []
     for name in maps:
-        theirs = {who: delay(who, name) for who in BASELINES}
+        theirs = {who: delay(who, name) for who in baselines}
         ours, detected, best = delay(policy, name), delay(policy, name, *DETECTORS), min(theirs, key=theirs.get)
         ratios.append(ours / theirs[best])
         print(
@@ -84,12 +84,12 @@ def on_maps(results, policy, maps, seeds, overrides):
     print(f"Geometric mean of the ratios: {geometric_mean(ratios):.3f}")
 
 
-def on_towns(results, policy, seeds, overrides):
-    by_who = {who: results([(who, "generated", seed, overrides) for seed in seeds]) for who in (*BASELINES, policy)}
+def on_towns(results, policy, baselines, seeds, overrides):
+    by_who = {who: results([(who, "generated", seed, overrides) for seed in seeds]) for who in (*baselines, policy)}
     delay, locked = (np.array([[it[key] for it in row] for row in by_who.values()]) for key in ("delay", "locked"))
     ratios = delay[-1] / delay[:-1].min(0)
     for seed, ours, ratio, best in zip(seeds, delay[-1], ratios, delay[:-1].argmin(0), strict=True):
-        print(f"town {seed}: {ours:.1f} s; ratio {ratio:.2f} to {BASELINES[best]}")
+        print(f"town {seed}: {ours:.1f} s; ratio {ratio:.2f} to {baselines[best]}")
     print(f"Better than the best baseline on {(ratios < 1).sum()} of {len(seeds)}; mean {geometric_mean(ratios):.3f}")
     print(f"Locked where a baseline is not: {(locked[-1] & ~locked[:-1].all(0)).sum()}; all: {locked.sum(1).tolist()}")
 
@@ -106,6 +106,7 @@ def main():
     parser.add_argument("--large", type=int, default=400, help="signals of a town on which the policy is timed, or 0")
     parser.add_argument("--seed", type=int, default=0, help="of the run whose final evaluation's seeds are played")
     parser.add_argument("--overrides", nargs="*", default=[], help="such as env.keep_order=true")
+    parser.add_argument("--against", nargs="+", choices=BASELINES, default=BASELINES, help="with actuated")
     parser.add_argument("--baselines", type=Path, help="a folder that keeps the baselines' results")
     parser.add_argument("--processes", type=int, default=2)
     options = parser.parse_args()
@@ -118,9 +119,9 @@ def main():
             return list(pool.map(partial(remembered, options.baselines), *zip(*episodes, strict=True)))
 
         if options.maps:
-            on_maps(results, options.policy, options.maps, seeds(3), overrides)
+            on_maps(results, options.policy, options.against, options.maps, seeds(3), overrides)
         if options.towns:
-            on_towns(results, options.policy, seeds(options.towns), overrides)
+            on_towns(results, options.policy, options.against, seeds(options.towns), overrides)
     if options.large:
         took = play(options.policy, "generated", seeds(1)[0], overrides, options.large)
         print(f"{options.large} signals: choosing took {took['choosing']:.0f} s of {took['all']:.0f} s")

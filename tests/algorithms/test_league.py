@@ -56,11 +56,12 @@ def test_opponents_take_whole_sides_play_their_own_moves_and_teach_nothing():
 
 
 def test_without_rewards_the_pull_takes_the_policy_to_the_reference():
-    lab = Lab(*matrix_game([[0, 0], [0, 0]]), *SMALL, "algo.pull=1", "algo.entropy=0", "algo.lr=0.01")
+    small_steps = "algo.lr=0.005", "algo.epochs=1", "algo.minibatches=1"
+    lab = Lab(*matrix_game([[0, 0], [0, 0]]), *SMALL, *small_steps, "algo.pull=1", "algo.entropy=0")
     start_at(lab.trainer, [0.8, 0.2])
     lab.trainer.trailing.follow(lab.trainer.actors, 1)
     start_at(lab.trainer, [0.5, 0.5])
-    divergences = [lab.trainer.learn(lab.sample(), 0)["reference_kl"] for _ in range(6)]
+    divergences = [lab.trainer.learn(lab.sample(), 0)["reference_kl"] for _ in range(120)]
     assert divergences[0] == pytest.approx(0.5 * np.log(0.5 / 0.8) + 0.5 * np.log(0.5 / 0.2), abs=0.08)
     assert lab.sampler.player.probabilities(lab.sampler._step)[0][0, 0] == pytest.approx([0.8, 0.2], abs=0.02)
 

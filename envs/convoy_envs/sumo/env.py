@@ -35,6 +35,7 @@ from convoy_envs.sumo.sites import GeneratedSites, ListedSites, OneSite, Schedul
 if TYPE_CHECKING:
     from convoy_envs.sumo.rendering import Renderer
 
+PRETRAINED_TIP = "A trained policy comes with Convoy. To start from it, add experiment=pretrained."
 SEED_STRIDE = 8  # between the seeds of a run's evaluation episodes
 
 
@@ -82,8 +83,7 @@ class SumoEnv(BatchEnv):
         generated_signals: int | tuple[int, int] = USUAL_SIGNALS,
         generated_rules: dict[str, list[Any]] | None = None,
     ) -> None:
-        generated = map == GENERATED and not (sumocfg or net) and networks is None
-        self._many = generated or networks is not None
+        self._many = networks is not None or (map == GENERATED and not (sumocfg or net))
         settings = Settings.among(locals() | {"movements": movements or self._many})
         if copies != 1:
             raise Refusal(
@@ -95,20 +95,20 @@ class SumoEnv(BatchEnv):
         self.copies = copies
         routes = [routes] if isinstance(routes, str | Path) else routes or (demands[:1] if net and demands else [])
         when = Schedule(routes, demands, demand_scale, begin_seconds, episode_seconds, eval_seconds, warmup_seconds)
+        of_one_network = None if self._many else when.demands_on(settings)
         self._simulation = simulation = Simulation()
         try:
-            if generated:
-                self._sites: Sites = GeneratedSites(
-                    simulation, settings, when, generated_signals, generated_rules or {}
-                )
+            if of_one_network:
+                self._sites: Sites = OneSite(Site(simulation, settings, when, of_one_network))
             elif networks is not None:
                 self._sites = ListedSites(simulation, settings, when, networks)
             else:
-                self._sites = OneSite(simulation, settings, when)
+                self._sites = GeneratedSites(simulation, settings, when, generated_signals, generated_rules or {})
         except BaseException:
             simulation.close()  # otherwise a stored traceback would keep the process's only simulation alive
             raise
         self.spec, self.notes, self.details = self._sites.spec, self._sites.notes, self._sites.details
+        self.tips = [PRETRAINED_TIP] * (settings.own_network and not settings.movements)
         self._reward_class, self._lockup = REWARDS[reward], lockup_seconds
         self._chosen: Site | None = None
         self._renderer: Renderer | None = None

@@ -47,14 +47,18 @@ class Schedule:
     eval_seconds: int | None
     warmup_seconds: int
 
+    def demands_on(self, settings: Settings) -> Demands:
+        options = choose_scenario(settings.map, settings.sumocfg, settings.net, self.routes).options
+        return Demands(options, self.demands, self.demand_scale, self.begin_seconds)
+
 
 class Site:
     """One network, with its demands and the control of its signals. Building it uses the simulation."""
 
-    def __init__(self, simulation: Simulation, settings: Settings, when: Schedule, name: str = "") -> None:
-        self.name = name
-        options = choose_scenario(settings.map, settings.sumocfg, settings.net, when.routes).options
-        self.demands = demands = Demands(options, when.demands, when.demand_scale, when.begin_seconds)
+    def __init__(
+        self, simulation: Simulation, settings: Settings, when: Schedule, demands: Demands, name: str = ""
+    ) -> None:
+        self.demands, self.name = demands, name
         simulation.load(demands.options[0])
         simulation.start(seed=0, values=simulation.diverted_outputs() | demands.READ_AHEAD)
         self.control = control = Control(simulation.sumo, settings)
@@ -81,14 +85,9 @@ class Sites(ABC):
 class OneSite(Sites):
     """The agents are its signals, by their ids."""
 
-    def __init__(self, simulation: Simulation, settings: Settings, when: Schedule) -> None:
-        self._site = site = Site(simulation, settings, when)
+    def __init__(self, site: Site) -> None:
+        self._site = site
         self.spec, self.notes, self.details = site.spec, site.notes, site.control.printed_rules()
-        if settings.own_network and not settings.movements:
-            self.notes = [
-                *site.notes,
-                "A trained policy comes with Convoy. To start from it, add experiment=pretrained.",
-            ]
 
     def choose(self, seed: int, turn: int, evaluating: bool) -> Site:
         return self._site
@@ -106,7 +105,7 @@ class ListedSites(Sites):
             own = replace(settings, map=str(entry)) if str(entry) in MAPS else replace(settings, sumocfg=entry)
             name = entry.stem if stems.count(entry.stem) == 1 else f"{entry.stem}-{number}"
             with _naming(entry):
-                self._sites.append(Site(simulation, own, when, name))
+                self._sites.append(Site(simulation, own, when, when.demands_on(own), name))
         self.spec = _slots(*_largest(self._sites))
         self.notes = [f"{site.name}: {note}" for site in self._sites for note in site.notes]
         self.details = [line for it in self._sites for line in (f"# {it.name}", *it.control.printed_rules())]
@@ -136,7 +135,8 @@ class GeneratedSites(Sites):
         town = generate(self._simulation.scratch / "town", seed, self._signals, for_training=not evaluating)
         random = np.random.default_rng(seed)
         drawn = {key: values[random.integers(len(values))] for key, values in self._rules.items() if not evaluating}
-        site = Site(self._simulation, replace(self._settings, sumocfg=town, **drawn), self._when)
+        own = replace(self._settings, sumocfg=town, **drawn)
+        site = Site(self._simulation, own, self._when, self._when.demands_on(own))
         fits = np.less_equal(_largest([site])[1:], (MOST_MOVEMENTS, MOST_GREENS)).all()
         return site if fits else self.choose(seed + SEED_LIMIT, turn, evaluating)  # netconvert promises no bound
 

@@ -147,8 +147,8 @@ class EnvRecipe:
         return EnvRecipe({**self.env, "view": None}, place=self.place)
 
     def notes(self, env: BatchEnv) -> list[str]:
-        """What was done to make `env` fit, for the run to print."""
-        return list(getattr(env, "notes", ()))
+        """What was done to make `env` fit, and what one of our own recommends, for the run to print."""
+        return [*getattr(env, "notes", ()), *(() if isinstance(env, CheckedBatch) else getattr(env, "tips", ()))]
 
     def _target(self, copies: int) -> Any:
         made = build(self._arguments(), "env", copies)

@@ -88,9 +88,7 @@ class OpponentsConfig(Section):
     every_env_steps: Count = 100_000
 
     @model_validator(mode="after")
-    def _someone_takes_the_seats(self) -> Self:
-        if self.share and not (self.runs or self.size):
-            raise ValueError("Nobody is there to play against. Set opponents.runs=[RUN], or use opponents=pool.")
+    def _they_get_to_play(self) -> Self:
         if (self.runs or self.size) and not self.share:
             raise ValueError("With opponents.share=0 they would never play. Use opponents=fixed or opponents=pool.")
         return self

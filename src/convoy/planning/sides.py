@@ -7,6 +7,8 @@ from convoy_envs.refusal import Refusal
 
 def check_sides(config: Config, grouping: Grouping, is_zero_sum: bool = False) -> list[str]:
     """Refuses opponents where there is no other side, and returns notes."""
+    if config.opponents.share and not (config.opponents.runs or config.opponents.size):
+        raise Refusal("Nobody is there to play against. Set opponents.runs=[RUN], or use opponents=pool.")
     if grouping.is_competitive:
         return []
     asked = {f"opponents={config.opponents.name}": config.opponents.share, "eval.opponents": config.eval.opponents}

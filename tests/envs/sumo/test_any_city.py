@@ -12,6 +12,7 @@ import pytest
 
 import convoy
 from convoy import cli
+from convoy.adapters.build import EnvRecipe
 from convoy.config.locations import shipped_run
 from convoy_envs.sumo import attach, generate
 from convoy_envs.sumo.scenario.library import import_libsumo
@@ -109,7 +110,8 @@ def test_what_it_cannot_act_on_is_refused(capsys):
 
 
 def test_a_run_on_a_network_of_ones_own_points_to_it(town, make_env):
-    assert "experiment=pretrained" in make_env(**town.simple()).notes[-1]
+    recipe = EnvRecipe({"_target_": "convoy_envs.sumo.SumoEnv"})
+    assert "experiment=pretrained" in recipe.notes(make_env(**town.simple()))[-1]
 
 
 @pytest.fixture(scope="module")

@@ -56,7 +56,7 @@ def in_folder(command: list[str], folder: Path | str) -> list[str]:
 
 def actions(run_dir: Path, observations: list[list[float]]) -> list:
     """What the first agent does on seeing these flat observations in turn."""
-    policy = convoy.load(run_dir, trust=True)
+    policy = convoy.load(run_dir, trust=True, greedy=True)
     spec = policy.saved.spec
     agent, space = spec.agents[0], spec.observation_spaces[0]
     return [policy.act({agent: spaces.unflatten(space, np.array(seen))})[agent].tolist() for seen in observations]
