@@ -56,6 +56,11 @@ class LocalCritic(nn.Module):
         self.policies = nn.ModuleList(PolicyCritic(policy, model, self.outputs(policy)) for policy in layout.policies)
         self.runs = stackable(layout, self.policies, model.memory)
 
+    @property
+    def independent(self) -> bool:
+        """Whether each agent's value is known to depend on its own observation alone."""
+        return type(self) is LocalCritic and not any(critic.body.communication for critic in self.policies)  # type: ignore[union-attr]
+
     @staticmethod
     def outputs(policy: PolicyLayout) -> int:
         """How many values an agent has."""

@@ -12,7 +12,6 @@ from convoy.config.components import build
 from convoy.config.schema import ModelConfig
 from convoy.data.batches import TrainBatch
 from convoy.data.layout import Layout
-from convoy.models.critics import LocalCritic
 
 
 class PPO(OnPolicy):
@@ -22,7 +21,7 @@ class PPO(OnPolicy):
         super().__init__(layout, model, config)
         self.loss = build(config.loss.model_dump(), "algo.loss", config)
         # In a game of turns, these networks need no rows for the players who wait.
-        stand_alone = type(self.critic) is LocalCritic and all(actor.independent for actor in self.actors)
+        stand_alone = all(getattr(network, "independent", False) for network in (self.critic, *self.actors))
         self._skips_who_waits = layout.spec.turn_based and config.reward == "own" and stand_alone
 
     def learn_from(self, batch: TrainBatch, env_steps: int) -> Iterator[dict[str, Tensor]]:

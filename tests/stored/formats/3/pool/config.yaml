@@ -2,7 +2,7 @@ format: 3
 first_format: 3
 mode: train
 seed: 0
-run_dir: /tmp/tmpwwvz_ux6
+run_dir: /tmp/tmpqkss6lvl
 init_from: null
 force: false
 shared_reward: false
