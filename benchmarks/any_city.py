@@ -124,7 +124,7 @@ def main():
             on_towns(results, options.policy, options.against, seeds(options.towns), overrides)
     if options.large:
         took = play(options.policy, "generated", seeds(1)[0], overrides, options.large)
-        print(f"{options.large} signals: choosing took {took['choosing']:.0f} s of {took['all']:.0f} s")
+        print(f"{options.large} signals: choosing took {took['choosing']:.1f} s of {took['all']:.1f} s")
 
 
 if __name__ == "__main__":
