@@ -98,7 +98,7 @@ class Player:
         if len(sizes) < len(layout.spec.kinds):
             raise Refusal("Only agents whose actions are Discrete have an array of probabilities.")
         frames, by_size = self.see(step).without_padding(layout), zip(layout.spec.kinds, sizes, strict=True)
-        by_kind = [np.zeros((len(step.alive), len(kind.slots), size), np.float32) for kind, size in by_size]
+        by_kind = [np.zeros((len(step.alive), len(kind.slots), int(size)), np.float32) for kind, size in by_size]
         for policy, actor, *inputs in zip(layout.policies, self.actors, *frames[:3], strict=True):
             if getattr(actor.head, "acts_in_order", False):
                 raise Refusal("These agents act in order, so the chances of one depend on the choices before it.")
