@@ -11,6 +11,7 @@ from convoy.config.components import build
 from convoy.config.schema import ModelConfig
 from convoy.data.batches import ObsBatch, concat
 from convoy.data.layout import Layout, PolicyLayout
+from convoy.data.rollout import cut
 from convoy.models.body import Body
 from convoy.models.heads import HEADS
 from convoy.models.normalisers import ObservationNormaliser
@@ -151,6 +152,11 @@ class Actors(nn.Module):
             results.append(head.evaluate_actions(scores, concat(masks[run], axis=-2), concat(action[run], axis=-2)))
         log_probs, entropies = zip(*results, strict=True)
         return concat(log_probs), concat(entropies)
+
+    def log_prob_by_step(self, frames: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
+        """[T, E, N], each step from the memory that it was sampled with."""
+        side_by_side = cut((frames, action), len(frames.alive), 1)
+        return self.evaluate_actions(*side_by_side)[0].view(frames.alive.shape)
 
     def _masks(self, frames: ObsBatch) -> list[Tensor]:
         return [it.legal(mask, frames.acting[..., it.span]) for it, mask in zip(self, frames.action_mask, strict=True)]

@@ -15,7 +15,7 @@ from convoy.config.components import build
 from convoy.config.schema import ModelConfig
 from convoy.data.batches import ObsBatch, TrainBatch, in_parts
 from convoy.data.layout import Layout
-from convoy.data.rollout import Rollout, Steps, cut
+from convoy.data.rollout import Rollout, Steps
 from convoy.models.normalisers import RunningMeanStd, SumOverLearners
 from convoy.models.policies import Actors
 from convoy_envs.refusal import Refusal
@@ -139,7 +139,7 @@ class OnPolicy(MinibatchTrainer):
         Carried decisions were sampled before the last update, and with `algo.lag` all were.
         """
         if self.config.lag:
-            return torch.where(frames.acting, self.in_parts(self._log_prob, frames, steps.action), 0.0)
+            return torch.where(frames.acting, self.in_parts(self.actors.log_prob_by_step, frames, steps.action), 0.0)
         if not self.layout.spec.turn_based:
             return steps.log_prob
         rows = slice(self.layout.size)
@@ -147,11 +147,6 @@ class OnPolicy(MinibatchTrainer):
         log_prob = steps.log_prob.clone()
         log_prob[rows] = torch.where(steps.carried[rows, :, None] & frames.acting[rows], again, log_prob[rows])
         return log_prob
-
-    def _log_prob(self, frames: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
-        """[T, E, N], each step from the memory that it was sampled with."""
-        side_by_side = cut((frames, action), len(frames.alive), 1)
-        return self.actors.evaluate_actions(*side_by_side)[0].view(frames.alive.shape)
 
     def in_parts(self, function: Callable[..., Tensor], frames: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
         """`function` of both [T, E], in stretches of time no larger than a minibatch."""

@@ -10,8 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from convoy.data.batches import ObsBatch, TrainBatch
-from convoy.data.rollout import cut
+from convoy.data.batches import TrainBatch
 from convoy.models.policies import Actors
 
 FARTHEST = 5.0  # a log-ratio beyond it would swamp the standardised advantages
@@ -28,7 +27,7 @@ class Reference(nn.Module):
 
         Taken off the advantages, it gives the gradient of the KL divergence, whatever the distribution.
         """
-        ratio = batch.log_prob - in_parts(self._log_prob, batch.frames, batch.action)
+        ratio = batch.log_prob - in_parts(self.actors.log_prob_by_step, batch.frames, batch.action)
         return torch.where(batch.decided, ratio.clamp(-FARTHEST, FARTHEST), 0.0)
 
     @torch.no_grad()
@@ -37,6 +36,3 @@ class Reference(nn.Module):
             own.lerp_(theirs, share)
         for statistic, newer in zip(self.actors.buffers(), actors.buffers(), strict=True):
             statistic.copy_(newer)
-
-    def _log_prob(self, frames: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
-        return self.actors.evaluate_actions(*cut((frames, action), len(frames.alive), 1))[0].view(frames.alive.shape)
