@@ -51,7 +51,7 @@ def test_on_sumos_own_scenarios_fixed_is_plain_sumo_and_random_actions_pass(name
     config = shutil.copytree(tool("game"), tmp_path / "game", ignore=ignored) / f"{name}.sumocfg"
     seconds = 120 if name in ("A10KW", "fokr_bs_demo") else 180
     env = make_env(sumocfg=config, eval_seconds=seconds)
-    options = env._demands.draw(0)
+    options = env._site.demands.draw(0)
     limits = (
         f"--end={options.window.begin + seconds}",
         f"--time-to-teleport={options.options.values['time-to-teleport']}",
