@@ -188,6 +188,15 @@ def test_a_tournament_has_the_games_pay_offs(tournament):
     assert [it["rating"] for it in results["players"]] == pytest.approx([1000] * 3)
 
 
+def test_a_zero_sum_game_that_was_trained_as_one_team_is_still_played_between_sides(tmp_path):
+    scripted_run(tmp_path, PAPER, keys=HANDS[:2])
+    against_rock = "eval.episodes=2", "eval.opponents=[toy_envs.duels.rock]"
+    assert cli.main(["mode=tournament", f"runs={tmp_path}", *against_rock]) == 0
+    assert json.loads((tmp_path / "tournament.json").read_text())["return"] == [[None, 1], [-1, None]]
+    assert cli.main(["mode=eval", f"run_dir={tmp_path}", *against_rock]) == 0
+    assert json.loads((tmp_path / "eval/summary.json").read_text())["eval"]["versus/win"] == 1
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_the_tournament_in_a_browser(tournament):

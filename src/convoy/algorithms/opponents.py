@@ -17,12 +17,12 @@ from convoy_envs.batch_env import Actions, Controller, Step
 
 
 class Opponents:
-    """`draw_seats` gives the policy ids [N] of a new episode: 0 is the learner, and k is `actors[k - 1]`."""
+    """`draw_seats(count)` gives the policy ids [count, N] of new episodes: 0 is the learner, k is `actors[k - 1]`."""
 
-    def __init__(self, actors: Sequence[Actors], copies: int, draw_seats: Callable[[], Tensor]) -> None:
+    def __init__(self, actors: Sequence[Actors], copies: int, draw_seats: Callable[[int], Tensor]) -> None:
         self._players = [Player(each.eval(), copies, next(iter(each)).head.usual_exploration) for each in actors]
         self._draw_seats = draw_seats
-        self.policy_id = self._seats(copies)  # [E, N]
+        self.policy_id = draw_seats(copies)  # [E, N]
 
     def freeze(self) -> None:
         """Call it whenever their weights have changed."""
@@ -32,7 +32,7 @@ class Opponents:
     def overrule(self, step: Step, frames: ObsBatch, decision: Decision) -> Decision:
         """The learner's `decision` on the `frames` of `step`, with the opponents' actions in their seats."""
         if step.episode_end.any():
-            self.policy_id[torch.tensor(step.episode_end)] = self._seats(int(step.episode_end.sum()))
+            self.policy_id[torch.tensor(step.episode_end)] = self._draw_seats(int(step.episode_end.sum()))
         actions, log_prob = [action.clone() for action in decision.action], decision.log_prob.clone()
         for number, player in enumerate(self._players, start=1):
             seats = self.policy_id == number
@@ -54,12 +54,6 @@ class Opponents:
     def label(self, episodes: dict[int, Episode]) -> None:
         """Add metrics to those that have just ended, by copy."""
 
-    def _seats(self, count: int) -> Tensor:
-        seats = torch.stack([self._draw_seats() for _ in range(count)])
-        if seats.min() < 0 or seats.max() > len(self._players):
-            raise ValueError(f"draw_seats must give ids from 0 to {len(self._players)}, but gave {seats.tolist()}.")
-        return seats
-
 
 class LeagueOpponents(Opponents):
     """The learner takes one side, and one opponent all the others. The `fixed` ones are numbered after the `pool`."""
@@ -76,7 +70,7 @@ class LeagueOpponents(Opponents):
         slots = np.arange(layout.size)[layout.order]
         self._places = slots.argsort()  # of the environment's slots, among the networks'
         self._others = torch.tensor(np.array([~np.isin(slots, it) for it in layout.grouping.learning_teams.values()]))
-        super().__init__(pool, copies, lambda: self._seats(1)[0])
+        super().__init__(pool, copies, self._seats)
 
     def env_actions(self, step: Step, actions: Actions) -> Actions:
         for number, control in enumerate(self._fixed, start=len(self._players) + 1):

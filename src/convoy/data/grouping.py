@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -28,6 +28,11 @@ class Grouping:
         """Those with an agent whose policy learns."""
         learners = {slot for name in self.trained for slot in self.policies[name]}
         return {name: slots for name, slots in self.teams.items() if learners.intersection(slots)}
+
+    def with_sides(self, agents: Sequence[AgentId]) -> "Grouping":
+        """With the teams of `grouping=competitive` in place of a single one."""
+        sides = _partition("by_side", list(map(str, agents)), "grouping.teams", "team", everyone="team")
+        return self if self.is_competitive else replace(self, teams=sides)
 
 
 def group(config: GroupingConfig, agents: Sequence[AgentId]) -> Grouping:

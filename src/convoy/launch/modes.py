@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from convoy.adapters.checks.probe import probe
+from convoy.adapters.checks.probe import examine
 from convoy.cluster.quiet import quieten_libraries
 from convoy.cluster.resources import MOST_COPIES, Shares
 from convoy.cluster.signals import handling_signals, interruptible
@@ -104,10 +104,13 @@ def _plan(run: SavedRun) -> Plan:
     from convoy.evaluation.saved import fits_any_shape, open_policy
 
     recipe = recipe_of(run.config)
-    spec, notes = try_out(recipe, partial(probe, state=False))
-    policy = open_policy(run.checkpoint.folder, trust=True)
+    found = try_out(recipe, partial(examine, state=False))
+    spec, policy = found.spec, open_policy(run.checkpoint.folder, trust=True)
     if fits_any_shape(policy) or not same_agents(policy.spec, spec):
         policy = open_policy(run.checkpoint.folder, trust=True, like=spec)
     require_fit(policy.spec, spec)
     shares = Shares(runners=0, copies=min(run.config.env.copies or 1, MOST_COPIES), steps=0)
-    return Plan(run.config, recipe, spec, policy.grouping, shares, notes)
+    grouping = policy.grouping
+    if found.is_zero_sum and (run.config.mode == "tournament" or run.config.eval.opponents):
+        grouping = grouping.with_sides(spec.agents)
+    return Plan(run.config, recipe, spec, grouping, shares, found.notes)

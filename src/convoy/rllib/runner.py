@@ -124,9 +124,13 @@ class ConvoyEnvRunner(EnvRunner):
             opponents = Opponents(self.opponents, len(seeds), self._draw_seats)
         return Sampler(env, *common, opponents, plan.compiler("cpu"))
 
-    def _draw_seats(self) -> Tensor:
+    def _draw_seats(self, count: int) -> Tensor:
         assert self.plan is not None
-        return self._trainer_class.draw_seats(self.plan.config.algo, self.actors.layout, self._env_steps)
+        given = self.plan.config.algo, self.actors.layout, self._env_steps
+        seats = torch.stack([self._trainer_class.draw_seats(*given) for _ in range(count)])
+        if seats.min() < 0 or seats.max() > len(self.opponents):
+            raise ValueError(f"draw_seats must give ids from 0 to {len(self.opponents)}, but gave {seats.tolist()}.")
+        return seats
 
     def stop(self) -> None:
         if self._batch_env is not None:

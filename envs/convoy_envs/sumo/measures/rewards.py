@@ -54,9 +54,13 @@ class Delay(TimeLoss):
     MOST_BACKLOG = np.inf  # vehicles that count for one edge
 
     def __call__(self, traffic: Traffic) -> Floats:
-        pending, most = traffic.sumo.edge.getPendingVehicles, self.MOST_BACKLOG
-        backlog = [sum(min(len(pending(edge)), most) for edge in edges) for edges in self.network.approach_edges]
-        return super().__call__(traffic) - np.array(backlog)
+        return super().__call__(traffic) - _backlog(traffic, self.network, self.MOST_BACKLOG)
+
+
+def _backlog(traffic: Traffic, network: Network, most: float = np.inf) -> Floats:
+    """[N] the vehicles that wait to enter a junction's approaches, up to `most` for each edge."""
+    pending = traffic.sumo.edge.getPendingVehicles
+    return np.array([sum(min(len(pending(edge)), most) for edge in edges) for edges in network.approach_edges])
 
 
 class Spillback(Delay):
@@ -114,9 +118,7 @@ class RootDelay(Reward):
         self._junction_of: dict[str, int] = {}
 
     def __call__(self, traffic: Traffic) -> Floats:
-        network, pending = self.network, traffic.sumo.edge.getPendingVehicles
-        backlog = [sum(len(pending(edge)) for edge in edges) for edges in network.approach_edges]
-        waiting = backlog + network.crossings_at.sum(traffic.pedestrians)
+        waiting = _backlog(traffic, self.network) + self.network.crossings_at.sum(traffic.pedestrians)
         return 1 - np.sqrt(1 + self._time_loss(traffic) + waiting + self._hindrance(traffic))
 
     def _time_loss(self, traffic: Traffic) -> Floats:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -145,8 +145,14 @@ def _meeting(sumo: Sumo, by_light: Sequence[Sequence[tuple[str, str, str]]]) -> 
         for source, target, inside in governed:
             for lane in filter(CROSSING_LANE.fullmatch, (source, target)):
                 lights_on[lane].add(light)
-            while inside:  # a turn that waits inside the junction has two
-                lights_on[inside].add(light)
-                met += [(light, lane) for lane in sumo.lane.getInternalFoes(inside)]
-                inside = sumo.lane.getLinks(inside)[0][4]
+            for lane in path_inside(sumo, inside):
+                lights_on[lane].add(light)
+                met += [(light, foe) for foe in sumo.lane.getInternalFoes(lane)]
     return frozenset((light, other) for light, lane in met for other in lights_on[lane]) if lights_on else None
+
+
+def path_inside(sumo: Sumo, lane: str) -> Iterator[str]:
+    """A link's lanes within its junction, from the first. A turn that waits inside has two."""
+    while lane:
+        yield lane
+        lane = sumo.lane.getLinks(lane)[0][4]

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from convoy_envs.sumo.scenario.junctions import Junction, distinct
+from convoy_envs.sumo.scenario.junctions import Junction, distinct, path_inside
 from convoy_envs.sumo.scenario.library import Sumo
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -137,12 +137,9 @@ def _by_light(junction: Junction, pairs: Sequence[tuple[int, int]]) -> Groups:
 
 
 def _lanes_within(sumo: Sumo, junction: Junction) -> Iterator[tuple[int, str]]:
-    """Each with its light. A turn that waits inside the junction has two."""
+    """Each with its light."""
     for light, governed in enumerate(sumo.trafficlight.getControlledLinks(junction.id)):
-        for *_, lane in governed:
-            while lane:
-                yield light, lane
-                lane = sumo.lane.getLinks(lane)[0][4]
+        yield from ((light, lane) for *_, first in governed for lane in path_inside(sumo, first))
 
 
 def _link_meters(sumo: Sumo, lanes: Sequence[str], farthest: float) -> Floats:
