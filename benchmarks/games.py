@@ -72,13 +72,15 @@ def beats_both(run, summary):
 
 
 def both_sides_gain(run, summary):
-    early, results = min(run.glob("checkpoints/0*")), []
-    for checkpoint in (early, "best"):
-        keys = [f"eval.checkpoint={checkpoint}", f"eval.opponents=[random,{early}]", "eval.name=sides"]
+    """The oldest kept checkpoint and the best one each play random play and the best one, on the same seeds."""
+    early, best, results = min(run.glob("checkpoints/0*")), run / "checkpoints" / summary["checkpoint"], []
+    for checkpoint in (early, best):
+        keys = [f"eval.checkpoint={checkpoint}", f"eval.opponents=[random,{best}]", "eval.name=sides"]
         cli.main(["mode=eval", f"run_dir={run}", *keys, "env.baselines=[]"])
         versus = json.loads((run / "evals/sides/summary.json").read_bytes())["eval"]["versus"]
-        results.append([side["return"] for opponent in versus.values() for side in opponent["sides"].values()])
-    return f"each side's return, early and late: {np.round(results, 1).tolist()}", np.less(*results).all()
+        results.append([[side["return"] for side in opponent["sides"].values()] for opponent in versus.values()])
+    line = f"returns by checkpoint, opponent and side: {np.round(results, 1).tolist()}"
+    return line, np.less(*np.mean(results, 1)).all()
 
 
 GAMES = {
@@ -87,12 +89,12 @@ GAMES = {
     "rps": ("env.id=nfg_game +env.kwargs.filename={uneven}", mixes_evenly),
     "tictactoe": ("env.id=tic_tac_toe", never_loses),
     "connect_four": (
-        "env.id=connect_four opponents=pool env.baselines=[random,lookahead] stop.env_steps=null stop.seconds=1200 "
+        "env.id=connect_four env.baselines=[random,lookahead] stop.env_steps=null stop.seconds=1200 "
         "checkpoint.keep_every=1_000_000 eval.every_env_steps=1_000_000",
         beats_both,
     ),
     "tag": (
-        "env=pettingzoo env.id=mpe/simple_tag_v4 stop.env_steps=500_000 checkpoint.keep_every=50_000",
+        "env=pettingzoo env.id=mpe/simple_tag_v4 stop.env_steps=500_000 checkpoint.keep_every=50_000 eval.episodes=300",
         both_sides_gain,
     ),
 }

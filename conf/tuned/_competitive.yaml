@@ -7,15 +7,17 @@ checkpoint: {keep_every: 250_000}
 variants:
   # Plain self-play goes round in circles. Large batches and the two pulls make it spiral in, and then they let go.
   - when: {algo.name: [ppo, cc_ppo]}
-    model: {hidden: [128, 128], activation: relu}
+    model: {hidden: [512, 128], activation: relu}
     algo:
       batch_size: 8192
-      epochs: 3
+      epochs: 1
       minibatches: 8
-      gamma: 0.995
-      lr: [[0, 1e-3], [2_000_000, 3e-4], [10_000_000, 5e-5]]
-      entropy: [[0, 0.2], [1_500_000, 0.03], [10_000_000, 0.02]]
-      pull: [[0, 0.3], [10_000_000, 0.1]]
+      gamma: 0.97
+      gae_lambda: 0.8
+      lr: [[4_000_000, 1e-3], [14_000_000, 2e-4]]
+      entropy: [[0, 0.3], [1_500_000, 0.13]]
+      pull: 0.3
+      reference_steps: 1_000_000
     stop: {env_steps: 2_000_000}
     variants:
       - when: {env.copies: 32}

@@ -12,6 +12,7 @@ import torch
 
 from convoy.evaluation.evaluator import try_out
 from convoy.evaluation.reopening import SavedRun
+from convoy.evaluation.saved import acts_greedily
 from convoy.export.description import describe_environment, describe_policy
 from convoy.export.graph import AnyJunctionGraph, Graph, torch_dtype
 from convoy.export.ports import Ports
@@ -56,6 +57,11 @@ def export_policies(run: SavedRun) -> Path:
             write_json(folder / f"{stem}.json", {"format": FORMAT, **about, **origin})
             inputs, outputs = (", ".join(port.name for port in side) for side in (ports.inputs, ports.outputs))
             console.say(f"{destination / stem}.onnx: {inputs} -> {outputs}")
+    if not acts_greedily(read.config(run.folder.path), layout.grouping):
+        console.say(
+            "Note: this run plays a mixed strategy, but the export always takes its likeliest action, "
+            "which an opponent can exploit. To sample, act with convoy.load."
+        )
     return destination
 
 

@@ -73,6 +73,8 @@ def should_compile(config: Config, shares: Shares, found: Findings, policies: in
         if lacking:
             raise Refusal(f"cluster.compile=true needs {lacking}. Install it, or use cluster.compile=false.")
         return True, "The networks are compiled, which makes the first iteration slow."
+    if found.spec.turn_based and not config.cluster.gpus_per_learner:  # eager code skips the players who wait
+        return False, ""
     if isinstance(algo, OffPolicyConfig):
         steps, rows = algo.updates, algo.updates * algo.minibatch_size * algo.sequence_length
     else:

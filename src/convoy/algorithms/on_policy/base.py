@@ -39,6 +39,8 @@ class OnPolicy(MinibatchTrainer):
         self.critic.values_the_absent = config.reward == "team"
         self.return_moments = nn.ModuleList(RunningMeanStd(least_variance=1e-60) for _ in layout.policies)
         self.trailing = Reference(self.actors) if any(weight for _, weight in config.pull.root) else None
+        stand_alone = all(getattr(network, "independent", False) for network in (self.critic, *self.actors))
+        self._skips_who_waits = layout.spec.turn_based and config.reward == "own" and stand_alone
 
     def learn_from(self, batch: TrainBatch, env_steps: int) -> Iterator[dict[str, Tensor]]:
         """Take the iteration's gradient steps on `batch` [T, E], and yield the figures of each."""
@@ -52,7 +54,8 @@ class OnPolicy(MinibatchTrainer):
         self.seed_shuffling()
         batch, figures = self.train_batch(rollout, self._knows_the_scale())
         if self.trailing is not None:
-            distance = self.trailing.distance(batch, self.in_parts)
+            movers = batch._replace(frames=self.without_those_who_wait(batch.frames))
+            distance = self.trailing.distance(movers, self.in_parts)
             batch = batch._replace(advantage=batch.advantage - self.config.pull(env_steps) * distance)
             figures["reference_kl"] = distance.sum() / batch.decided.sum()
         return averaged([*self.learn_from(batch, env_steps), figures])
@@ -81,7 +84,8 @@ class OnPolicy(MinibatchTrainer):
         """
         frames, steps = self.normalised(rollout.frames), rollout.steps
         before, at_cut = frames.at(slice(-1)), frames.at(-1)
-        value = torch.cat([self.in_parts(self._value, before, steps.action), self._value(at_cut)[None]])
+        value = self.in_parts(self._value, self.without_those_who_wait(before), steps.action)
+        value = torch.cat([value, self._value(at_cut)[None]])
         # [T + 1, E, N] and [T, E, N]
         value, last_value = heeded * value, heeded * rollout.at_last(self._value(self.normalised(rollout.last)))
         log_prob = self._first_log_prob(before, steps)
@@ -120,6 +124,10 @@ class OnPolicy(MinibatchTrainer):
     def advantages(self, frames: ObsBatch, action: tuple[Tensor, ...], gae: Tensor) -> Tensor:
         """[T, E, N] in the rewards' own units, before they are standardised."""
         return gae
+
+    def without_those_who_wait(self, frames: ObsBatch) -> ObsBatch:
+        """In a game of turns, networks that see one agent at a time need rows only for the players who move."""
+        return frames._replace(alive=frames.acting) if self._skips_who_waits else frames
 
     def in_rewards_units(self, value: Tensor) -> Tensor:
         """From the critic's normalised values [..., N]."""

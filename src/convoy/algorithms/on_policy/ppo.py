@@ -20,9 +20,6 @@ class PPO(OnPolicy):
     def __init__(self, layout: Layout, model: ModelConfig, config: A2CConfig) -> None:
         super().__init__(layout, model, config)
         self.loss = build(config.loss.model_dump(), "algo.loss", config)
-        # In a game of turns, these networks need no rows for the players who wait.
-        stand_alone = all(getattr(network, "independent", False) for network in (self.critic, *self.actors))
-        self._skips_who_waits = layout.spec.turn_based and config.reward == "own" and stand_alone
 
     def learn_from(self, batch: TrainBatch, env_steps: int) -> Iterator[dict[str, Tensor]]:
         for minibatch in self.minibatches(batch):
@@ -33,7 +30,7 @@ class PPO(OnPolicy):
         return apply_loss(self.loss, self._loss_inputs, (batch,), env_steps, self.peers, self.compiled)
 
     def _loss_inputs(self, batch: TrainBatch) -> LossInputs:
-        frames = batch.frames._replace(alive=batch.frames.acting) if self._skips_who_waits else batch.frames
+        frames = self.without_those_who_wait(batch.frames)
         log_prob, entropy = self.actors.evaluate_actions(frames, batch.action)  # each [L, B, N]
         return loss_inputs(batch, log_prob, entropy, self.critic(frames, batch.action))
 
