@@ -2,7 +2,7 @@ format: 3
 first_format: 3
 mode: train
 seed: 0
-run_dir: /tmp/tmpqkss6lvl
+run_dir: /tmp/tmphxiw_hs9
 init_from: null
 force: false
 shared_reward: false
@@ -34,39 +34,31 @@ algo:
   batch_size: 16
   reward: own
   sequence_length: 16
-  gamma: 0.995
+  gamma: 0.97
   lr:
-  - - 0.0
+  - - 4000000.0
     - 0.001
-  - - 2000000.0
-    - 0.0003
-  - - 10000000.0
-    - 5.0e-05
+  - - 14000000.0
+    - 0.0002
   max_grad_norm: 0.5
   max_bad_updates: 20
   lag: 0
   head: null
   loss:
     _target_: convoy.algorithms.on_policy.ppo_loss.ClippedLoss
-  epochs: 3
+  epochs: 1
   minibatches: 8
-  gae_lambda: 0.9
+  gae_lambda: 0.8
   normalise_values: true
   critic:
     _target_: convoy.models.critics.LocalCritic
-  pull:
-  - - 0.0
-    - 0.3
-  - - 10000000.0
-    - 0.1
-  reference_steps: 200000
+  pull: 0.3
+  reference_steps: 1000000
   entropy:
   - - 0.0
-    - 0.2
+    - 0.3
   - - 1500000.0
-    - 0.03
-  - - 10000000.0
-    - 0.02
+    - 0.13
   value_weight: 0.5
   huber_delta: 10.0
   clip: 0.2
