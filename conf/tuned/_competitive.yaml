@@ -5,7 +5,8 @@ eval: {greedy: false, episodes: 500, selection_episodes: 200, every_env_steps: 2
 checkpoint: {keep_every: 250_000}
 
 variants:
-  # Plain self-play goes round in circles. Large batches and the two pulls make it spiral in, and then they let go.
+  # Plain self-play goes round in circles. Large batches and the two pulls make it spiral in.
+  # The last entropy is a compromise: poker comes nearer its equilibrium with less, and connect four learns more with more.
   - when: {algo.name: [ppo, cc_ppo]}
     model: {hidden: [512, 128], activation: relu}
     algo:
@@ -22,6 +23,9 @@ variants:
     variants:
       - when: {env.copies: 32}
         env: {copies: 128}
+      # Its self-play is soon all draws, and then forgets how to play on after an opponent's blunder.
+      - when: {env.id: ["*tictactoe*", tic_tac_toe]}
+        opponents: {runs: [random], share: 0.5}
   # Where nothing is hidden, the best strategy needs no luck.
   - when: {env.id: ["*tictactoe*", tic_tac_toe, "*connect_four*", "*chess*", checkers, othello, hex, go, "*/go?v*"]}
     eval: {greedy: true}

@@ -150,6 +150,12 @@ def test_an_older_edition_and_one_team_keep_their_settings():
     assert convoy.compose(*game, "grouping=competitive").algo == convoy.compose(*KUHN).algo
 
 
+@pytest.mark.parametrize(("choice", "share"), [([], 0.5), (["opponents=self"], 0)])
+def test_tic_tac_toe_also_meets_random_play_unless_the_user_chooses_the_opponents(choice, share):
+    opponents = convoy.compose(*KUHN, "env.id=tic_tac_toe", *choice).opponents
+    assert (opponents.share, list(opponents.runs)) == (share, ["random"] if share else [])
+
+
 @pytest.mark.slow
 def test_a_killed_run_resumes_with_its_pool(tmp_path):
     keys = [*KUHN, "opponents=pool", "opponents.size=3", "checkpoint.seconds=0", "checkpoint.keep=1000"]
