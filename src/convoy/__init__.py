@@ -7,8 +7,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from convoy import compat as compat  # released names import too
-
 if TYPE_CHECKING:
     from convoy.config.compose import compose
     from convoy.errors import Diverged, Interrupted, Refusal

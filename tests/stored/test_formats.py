@@ -193,10 +193,10 @@ def test_a_renamed_critic_and_a_new_key_need_one_upgrade_step(upgraded, tmp_path
         edit(f"src/convoy/algorithms/on_policy/{file}.py", "self.critic", "self.baseline")
     edit("src/convoy/config/algorithms.py", "    huber_delta:", "    warm_start: bool\n    huber_delta:")
     edit("conf/algo/ppo.yaml", "LocalCritic", "AgentCritic\nwarm_start: true")
-    edit("src/convoy/compat.py", "LocalCritic", "AgentCritic")
+    edit("src/convoy/stored/upgrades.py", "LocalCritic", "AgentCritic")
     if upgraded:
         row = '"convoy.models.critics.LocalCritic": "convoy.models.critics.AgentCritic",'
-        edit("src/convoy/compat.py", "\nMOVED = {", "\nMOVED = {" + row)
+        edit("src/convoy/stored/upgrades.py", "\nRENAMED = {", "\nRENAMED = {" + row)
         edit("src/convoy/stored/upgrades.py", "FORMAT = max(UPGRADES)\n", TRIAL)
 
     for number in NUMBERS if upgraded else [1]:

@@ -10,7 +10,6 @@ from typing import Any
 import yaml
 
 from convoy.stored.read import AS_YAML
-from convoy.stored.read import json_file as read_json  # noqa: F401  (a released name)
 from convoy.stored.upgrades import FORMAT as FORMAT
 
 

@@ -7,13 +7,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from pydantic_core import to_jsonable_python
 
-from convoy.compat import todays_name
-
 if TYPE_CHECKING:
     from torch import Tensor
 
 Data: TypeAlias = dict[str, Any]
 Tensors: TypeAlias = "dict[str, Tensor]"
+
+# The modules and classes that stored configs name, and that have since moved.
+RENAMED = {
+    "convoy.adapters.vmas_batch": "convoy.adapters.apis.vmas",
+    "convoy.algorithms.ppo": "convoy.algorithms.on_policy.ppo",
+    "convoy.algorithms.ppo_loss": "convoy.algorithms.on_policy.ppo_loss",
+    "convoy.algorithms.q_learning": "convoy.algorithms.off_policy.q_learning",
+    "convoy.algorithms.q_loss": "convoy.algorithms.off_policy.q_loss",
+    "convoy.config.algorithms.DenseConfig": "convoy.config.algorithms.TrainerConfig",
+    "convoy.models.critics.OwnCritic": "convoy.models.critics.LocalCritic",
+}
 
 
 class Added(NamedTuple):
@@ -190,4 +199,7 @@ def with_todays_names(node: Any) -> Any:
         return {key: with_todays_names(branch) for key, branch in node.items()}
     if isinstance(node, list):
         return [with_todays_names(branch) for branch in node]
-    return todays_name(node) if isinstance(node, str) else node
+    for old, new in RENAMED.items():
+        if isinstance(node, str) and f"{node}.".startswith(f"{old}."):
+            return new + node.removeprefix(old)
+    return node

@@ -1,4 +1,0 @@
-defaults: [ppo, _self_]
-loss:
-  _target_: kl_ppo.PenalisedLoss
-  penalty: 1.0

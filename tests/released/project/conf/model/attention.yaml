@@ -1,4 +1,0 @@
-defaults: [auto, _self_]
-encoder:
-  _target_: attention.AttentionEncoder
-  heads: 4
