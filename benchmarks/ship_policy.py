@@ -9,7 +9,7 @@ import yaml
 import convoy
 from convoy.runs.checkpoints import checkpoint_in
 
-SHIPPED = Path(convoy.__file__).parent / "shipped/any_city"
+SHIPPED = Path(convoy.__file__).parent / "traffic/shipped/any_city"
 
 
 def main(run_dir):

@@ -5,8 +5,8 @@ images: never
 agent_id: false
 normalise_observations: false
 encoder:
-  _target_: convoy.models.movements.MovementEncoder
+  _target_: convoy.traffic.model.MovementEncoder
   quantities: 35 # the table's columns before those of the actions
   units: 48 # for each movement
 policy:
-  _target_: convoy.models.movements.PhaseScorer
+  _target_: convoy.traffic.model.PhaseScorer

@@ -304,11 +304,17 @@ def test_a_sweep_over_the_machine_makes_groups():
 
 
 def test_a_key_of_the_environment_makes_environments_unless_it_is_grouped_by():
-    runs = [record(env__name="sumo", env__map="4x4", env__reward=reward) for reward in ("queue", "delay")]
-    assert list(label(runs, None).environment.values()) == [
-        f"sumo env.map=4x4 env.reward={r}" for r in ("queue", "delay")
-    ]
-    assert set(label(runs, ["env.reward"]).environment.values()) == {"sumo env.map=4x4"}
+    runs = [record(env__name="gymnasium", env__id="Ant-v5", env__n_agents=count) for count in (1, 2)]
+    assert list(label(runs, None).environment.values()) == [f"gymnasium env.id=Ant-v5 env.n_agents={n}" for n in (1, 2)]
+    assert set(label(runs, ["env.n_agents"]).environment.values()) == {"gymnasium env.id=Ant-v5"}
+
+
+def test_a_sumo_run_is_named_by_its_network_and_its_teleports_are_told(tmp_path):
+    env = {"name": "sumo", "_target_": "convoy_envs.sumo.SumoEnv", "map": "4x4", "sumocfg": "town.sumocfg"}
+    write_run(tmp_path / "run", "sumo", "ppo", 0, 1, 0, config={"env": env}, baselines={"fixed": {"teleports": 0.5}})
+    runs = find_runs(tmp_path)
+    warnings = warnings_about(environments(runs, label(runs, None), USUAL), None)
+    assert any(it.startswith("sumo env.sumocfg=town.sumocfg: vehicles teleported under fixed") for it in warnings)
 
 
 @pytest.mark.parametrize(
@@ -321,7 +327,6 @@ def test_a_key_of_the_environment_makes_environments_unless_it_is_grouped_by():
         (record(seed=4, stop__seconds=60), "the budgets differ"),
         (record(seed=4, summary={"env_steps": 200}), "from 100 to 200"),
         (record(seed=4, summary={"git_commit": "abc"}), "The commits differ: abc; none."),
-        (record(seed=4, summary={"baselines": {"fixed": {"teleports": 0.5}}}), "teleported under fixed"),
         (record(seed=4, summary={"git_dirty": True}), "1 of the 5 runs were made with changes"),
     ],
 )

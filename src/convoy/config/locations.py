@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from convoy_envs.refusal import Refusal, suggest
+from convoy_envs.refusal import Refusal
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _INSTALLED = (_PACKAGE / "conf").is_dir()
@@ -83,11 +83,3 @@ def expose_user_envs() -> None:
     folder = project_root() / "envs"
     if folder.is_dir() and str(folder) not in sys.path:
         sys.path.append(str(folder))
-
-
-def shipped_run(address: str) -> Path:
-    """The folder of a policy that comes with Convoy."""
-    runs = {SHIPPED_SCHEME + folder.name: folder for folder in (_PACKAGE / "shipped").glob("*/")}
-    if address not in runs:
-        raise Refusal(f"Convoy has no policy {address}. {suggest(address, runs)}")
-    return runs[address]

@@ -8,6 +8,7 @@ from convoy.evaluation.contenders import Contender, Opponent
 from convoy.evaluation.evaluator import Evaluator, video_name
 from convoy.evaluation.versus import opponents_of, strength, versus
 from convoy.planning.plan import Plan
+from convoy.plugin import EnvPlugin, plugin_of
 from convoy.reports.verdict import verdict
 from convoy.runs import console
 from convoy.runs.checkpoints import Checkpoint, Checkpoints
@@ -36,11 +37,9 @@ def evaluate_checkpoint(
         outcome |= {"eval": policy, "baselines": baselines}
         about = {"return_is": evaluator.plan.return_is, "overrides": list(overrides)}
         write_json(folder / "summary.json", {"format": FORMAT, **outcome, **about})
-    _show(policy, baselines, evaluator.plan)
-    if any(destination.glob("traffic-*.json")):
-        from convoy.reports.traffic.report import conclude
-
-        conclude(run.path, destination)
+    plugin = plugin_of(evaluator.plan.recipe.env)
+    _show(policy, baselines, evaluator.plan, plugin)
+    plugin.after_evaluation(run.path, destination)
     if config.eval.video:
         console.say(f"Video: {destination / policy['video_file']}")
     return outcome
@@ -72,7 +71,7 @@ def _oldest_before(checkpoint: Checkpoint) -> Checkpoint | None:
     return next((it for it in kept if it.progress.iteration < checkpoint.progress.iteration), None)
 
 
-def _show(policy: dict[str, Any], baselines: dict[str, Any], plan: Plan) -> None:
+def _show(policy: dict[str, Any], baselines: dict[str, Any], plan: Plan, plugin: EnvPlugin) -> None:
     config = plan.config
     metric, results = config.checkpoint.metric, {"policy": policy, **baselines}
     console.show_results(results, metric)
@@ -80,7 +79,8 @@ def _show(policy: dict[str, Any], baselines: dict[str, Any], plan: Plan) -> None
     if "versus" in policy:
         console.show_versus(policy["versus"])
     # Between opponents, the sum of all sides' returns says nothing of who is stronger.
-    for line in () if "versus" in policy and metric == "return" else verdict(policy, baselines, config.checkpoint.goal):
-        console.say(line)
+    if not ("versus" in policy and metric == "return"):
+        for line in verdict(policy, baselines, config.checkpoint.goal, plugin.flattering_metrics):
+            console.say(line)
     if any("cut_short" in result for result in results.values()):
         console.say(f"Note: some episodes had not ended after eval.max_steps={plan.most_episode_steps} steps.")

@@ -19,13 +19,14 @@ from convoy.adapters.build import EnvRecipe
 from convoy.adapters.checks.faults import faults_of
 from convoy.adapters.checks.probe import probe
 from convoy.adapters.checks.values import ValueChecks
-from convoy.config.locations import SHIPPED_SCHEME, expose_user_envs, shipped_run
+from convoy.config.locations import SHIPPED_SCHEME, expose_user_envs
 from convoy.data.keys import with_own_keys, with_saved_keys
 from convoy.errors import note
 from convoy.evaluation.evaluator import without_window
 from convoy.evaluation.reopening import replaced_by
 from convoy.evaluation.saved import acts_greedily, fits_any_shape, open_policy, run_and_checkpoint
 from convoy.planning.engine import SavedPolicy
+from convoy.runs.origin import shipped_run
 from convoy.stored import read
 from convoy_envs.batch_env import AgentId, EnvSpec, Flags, Step
 from convoy_envs.refusal import Refusal, suggest
@@ -45,7 +46,7 @@ def load(
 
     `checkpoint` is best, latest, an iteration or a checkpoint's folder, which may also stand in place of `run_dir`.
     Unless `greedy` is given, it plays as the run's evaluation did.
-    `shipped://any_city` is the signal policy that comes with Convoy.
+    `shipped://NAME` in place of `run_dir` is a policy that comes with Convoy or with your project.
     """
     is_shipped = str(run_dir).startswith(SHIPPED_SCHEME)
     folder, chosen = run_and_checkpoint(shipped_run(str(run_dir)) if is_shipped else Path(run_dir), checkpoint)
@@ -65,24 +66,25 @@ class Policy:
     def __init__(self, saved: SavedPolicy, recipe: EnvRecipe, greedy: bool) -> None:
         self.saved, self._recipe, self._greedy = saved, recipe, greedy
         self.agents, self.env, self.wrappers = saved.spec.agents, recipe.env, recipe.wrappers  # what it was trained on
-        self.any_junction = fits_any_shape(saved)  # whether it acts for the signals of any network
+        self.fits_any_shape = fits_any_shape(saved)  # whether it acts for agents with other spaces too
+        self.any_junction = self.fits_any_shape
         self._prepare()
 
     def make_env(self, **keys: Any) -> Any:
         """The run's environment with its wrappers. This imports the environment that the folder names.
 
-        `keys` replace those of its config. A policy for any junction then acts for that environment's signals.
+        `keys` replace those of its config. A policy that fits any shape then acts for that environment's agents.
         """
         expose_user_envs()
         recipe = replace(self._recipe, env={**self.env, **replaced_by(keys, self.env), **keys})
-        if self.any_junction and keys:
+        if self.fits_any_shape and keys:
             self.move_to(probe(recipe, state=False)[0])
         return recipe.at(first_copy=next(_made)).single()
 
     def move_to(self, spec: EnvSpec) -> None:
-        """Let a policy for any junction act for other signals, with an empty memory."""
+        """Let a policy that fits any shape act for other agents, with an empty memory."""
         if not fits_any_shape(self.saved):
-            raise Refusal("Only a policy of model=any_junction can act for other signals than those of training.")
+            raise Refusal("This policy acts only for the agents of training, since its model lacks fits_any_shape.")
         self.saved.move_to(spec)
         self._prepare()
 
@@ -124,8 +126,8 @@ class Policy:
         self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any] | None
     ) -> tuple[Step, dict[AgentId, int]]:
         """The moment in which these agents act, and their slots."""
-        if fits_any_shape(self.saved):
-            self._follow(observations, next(iter(self.saved.actors)))
+        if fits_any_shape(self.saved) and hasattr(actor := next(iter(self.saved.actors)), "action_space_for"):
+            self._follow(observations, actor)
         spec = self.saved.spec
         slots = self._seat(observations)
         acting = np.zeros((1, len(spec.agents)), bool)
@@ -152,21 +154,15 @@ class Policy:
         self.reset()
 
     def _follow(self, observations: Mapping[AgentId, Any], actor: Any) -> None:
-        """Move to the signals that these tables of movements are of, if they are new."""
+        """Move to the agents that these observations are of, if they or their shapes are new."""
         known, shapes = self.saved.spec.observation_spaces, {it: np.shape(obs) for it, obs in observations.items()}
         if all(str(it) in self._slots and known[self._slots[str(it)]].shape == shape for it, shape in shapes.items()):
             return
         if actor.body.communication is not None:
-            raise Refusal("The policy must know these signals' neighbours. Use attach, or its make_env with your keys.")
-        for agent, shape in shapes.items():
-            if len(shape) != 2 or shape[1] <= actor.quantities:
-                raise Refusal(
-                    f"Signal {agent!r} observes the shape {shape}, which is no table. Set env.movements=true."
-                )
-        tables = [spaces.Box(-np.inf, np.inf, shape) for shape in shapes.values()]
-        self.move_to(
-            EnvSpec(list(shapes), tables, [spaces.Discrete(it[1] - actor.quantities) for it in shapes.values()])
-        )
+            raise Refusal("The policy must know these agents' neighbours. Call its make_env with your keys first.")
+        observed = [spaces.Box(-np.inf, np.inf, shape) for shape in shapes.values()]
+        actions = [actor.action_space_for(agent, shape) for agent, shape in shapes.items()]
+        self.move_to(EnvSpec(list(shapes), observed, actions))
 
     def _seat(self, observations: Mapping[AgentId, Any]) -> dict[AgentId, int]:
         """Each agent's slot. Where ids are not known beforehand, a newcomer takes one that is not in use."""

@@ -16,6 +16,7 @@ from convoy.config.resuming import OF_THE_COMMAND
 from convoy.config.schema import Config, resolved, validate
 from convoy.config.text import escaped
 from convoy.errors import note
+from convoy.plugin import plugin_of
 from convoy.runs import console
 from convoy.runs.checkpoints import Checkpoint
 from convoy.runs.folder import RunFolder
@@ -23,7 +24,6 @@ from convoy.stored import read
 from convoy_envs.refusal import Refusal
 
 TRAINED = ("algo", "model", "grouping")  # the groups that a checkpoint has settled
-NETWORK_KEYS = ("map", "sumocfg", "net", "networks")  # each can name the network of env=sumo
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,9 @@ def reopen(typed: Sequence[str], mode: str) -> SavedRun:
     return SavedRun(folder, checked, folder.checkpoints.named(checked.eval.checkpoint, "eval.checkpoint"))
 
 
-def replaced_by(typed: Mapping[str, Any], env: Mapping[Any, Any]) -> dict[str, None]:
-    """The saved keys of `env=sumo` that would hide or contradict a network that the `typed` ones name."""
-    if "sumocfg" not in env or not any(typed.get(key) is not None for key in NETWORK_KEYS):
-        return {}
-    others = ["sumocfg", "net", "networks", *["routes"] * bool(env["net"] and "net" not in typed)]
-    return {key: None for key in others if key in env and key not in typed}
+def replaced_by(given: Mapping[str, Any], saved: Mapping[Any, Any]) -> dict[str, Any]:
+    """What else changes in a run's `saved` keys of `env` when these are `given`, as its plug-in tells."""
+    return plugin_of({**saved, **given}).keys_replaced_by(given, saved) if given else {}
 
 
 def _folder(typed: dict[str, Any], mode: str) -> RunFolder:

@@ -3,6 +3,7 @@
 import logging
 import warnings
 import zlib
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,12 @@ from urllib.parse import quote
 
 import torch
 
+from convoy.adapters.build import EnvRecipe
 from convoy.evaluation.evaluator import try_out
 from convoy.evaluation.reopening import SavedRun
 from convoy.evaluation.saved import acts_greedily
-from convoy.export.description import describe_environment, describe_policy
-from convoy.export.graph import AnyJunctionGraph, Graph, torch_dtype
-from convoy.export.ports import Ports
-from convoy.models.movements import PhaseScorer
+from convoy.export.graph import ExportGraph, PolicyGraph, torch_dtype
+from convoy.export.ports import Ports, describe_policy
 from convoy.planning.plan import recipe_of
 from convoy.runs import console
 from convoy.runs.files import exactly, write_json
@@ -27,7 +27,7 @@ from convoy_envs.refusal import Refusal
 
 FORMAT = 1  # of POLICY.json, which other people's programs read
 OPSET = 18
-LONGEST_NAME = 200  # file systems allow 255 bytes, and SUMO's junctions can have longer ids
+LONGEST_NAME = 200  # file systems allow 255 bytes, and an agent's id can be longer
 
 
 def export_policies(run: SavedRun, greedy: bool | None = None) -> Path:
@@ -46,22 +46,19 @@ def export_policies(run: SavedRun, greedy: bool | None = None) -> Path:
         "checkpoint": run.checkpoint.folder.name,
         "env": exactly(recipe.env_without_backend),
         "wrappers": exactly(recipe.wrappers),
-        "environment": try_out(recipe, describe_environment),
+        "environment": try_out(recipe, _describe_environment),
     }
     with replacing(destination) as folder:
         for actor, policy in zip(saved.actors, layout.policies, strict=True):
-            is_free = isinstance(actor, PhaseScorer) and actor.independent
-            ports = Ports(layout, policy, saved.actors.model.memory, actor.quantities if is_free else None)  # type: ignore[arg-type]
+            ports = Ports(layout, policy, saved.actors.model.memory)
             real_actions = [spec.real_actions[slot] if spec.real_actions else None for slot in policy.slots]
             exploration = 0.0 if greedy else actor.head.usual_exploration
-            graph = (
-                AnyJunctionGraph(actor, ports, exploration)  # type: ignore[arg-type]
-                if is_free
-                else Graph(actor, policy, ports, real_actions, exploration)
-            )
+            make_own = getattr(actor, "export_graph", None)
+            own = make_own(ports, exploration) if make_own else None
+            graph = own or PolicyGraph(actor, policy, ports, real_actions, exploration)
             _write_onnx(graph, folder / f"{(stem := file_stem(policy.name))}.onnx", saved)
             about = describe_policy(spec, policy, ports) | {"joint": not actor.independent, "greedy": greedy}
-            write_json(folder / f"{stem}.json", {"format": FORMAT, **about, **origin})
+            write_json(folder / f"{stem}.json", {"format": FORMAT, **about, **graph.description, **origin})
             inputs, outputs = (", ".join(port.name for port in side) for side in (ports.inputs, ports.outputs))
             console.say(f"{destination / stem}.onnx: {inputs} -> {outputs}")
     console.say(
@@ -70,19 +67,22 @@ def export_policies(run: SavedRun, greedy: bool | None = None) -> Path:
     return destination
 
 
+def _describe_environment(recipe: EnvRecipe) -> Any:
+    """What the environment's own `describe()` says, if it has one."""
+    with closing(recipe.unwrapped().batch(1, state=False)) as env:
+        return env.describe() if hasattr(env, "describe") else None
+
+
 def file_stem(policy: str) -> str:
     """A safe file name. A policy may be named after an agent, whose id is any text."""
     stem = quote(policy, safe="")
     return stem if len(stem) <= LONGEST_NAME else f"{stem[:LONGEST_NAME]}-{zlib.crc32(stem.encode()):08x}"
 
 
-def _write_onnx(graph: Graph | AnyJunctionGraph, file: Path, saved: SavedActors) -> None:
-    ports, rows, actions = graph.ports, torch.export.Dim("rows"), torch.export.Dim("actions")
+def _write_onnx(graph: ExportGraph, file: Path, saved: SavedActors) -> None:
+    ports = graph.ports
     # Each size's example and symbol. The exporter takes a size of one for a constant.
-    free: dict[Any, Any] = {"rows": (2, rows)}
-    if isinstance(graph, AnyJunctionGraph):
-        free |= {"movements": (5, torch.export.Dim("movements")), "actions": (7, actions)}
-        free[ports.inputs[0].shape[1]] = 7 + graph.actor.quantities, actions + graph.actor.quantities
+    free: dict[Any, Any] = {"rows": (2, torch.export.Dim("rows")), **graph.free_sizes}
     shapes: list[Any] = [("rows", *port.shape) for port in ports.inputs]
     examples = tuple(
         torch.zeros([free[size][0] if size in free else size for size in shape], dtype=torch_dtype(port.dtype))

@@ -1,9 +1,10 @@
 """One policy as a single network, from raw observations to actions in the environment's own space.
 
-Axes: B rows, n agents of the policy, F options of all its choices, K choices, C amounts.
+Axes: B rows, n agents of the policy, F options of all its discrete actions, K discrete and C continuous actions.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -11,26 +12,39 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
+from torch.overrides import TorchFunctionMode
 
 from convoy.data.actions import ActionCodec
 from convoy.data.layout import PolicyLayout
-from convoy.export.draws import FreshDraws, fresh_noise
 from convoy.export.ports import Ports
-from convoy.models.heads import ILLEGAL, ValueHead
-from convoy.models.movements import PhaseScorer
-from convoy.models.off_policy_heads import DeterministicHead
 from convoy.models.policies import Actor
+from convoy_envs.noise import fold, uniform
 from convoy_envs.trees import Tree, map_space, map_tree
 
+KEY_BITS = 32
+WINITZKI = 0.147  # with it, his closed form of erfinv is within 0.2%
 
-class Graph(nn.Module):
-    """Takes `ports.inputs` and returns `ports.outputs`. `exploration` goes to the head, and 0 is greedy."""
+
+class ExportGraph(nn.Module):
+    """What is written as ONNX. Its `forward` takes `ports.inputs` and returns `ports.outputs`.
+
+    free_sizes: for each name that stands in a port's shape, an example of that size and its `torch.export.Dim`.
+    description: more fields for the JSON file.
+    """
+
+    def __init__(self, ports: Ports, free_sizes: Mapping[str, tuple[int, Any]], description: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.ports, self.free_sizes, self.description = ports, free_sizes, description
+
+
+class PolicyGraph(ExportGraph):
+    """The graph of any actor, for the agents of training. `exploration` goes to the head, and 0 is greedy."""
 
     def __init__(
         self, actor: Actor, policy: PolicyLayout, ports: Ports, real_actions: Sequence[int | None], exploration: float
     ) -> None:
-        super().__init__()
-        self.step, self.policy, self.ports = _Step(actor, exploration), policy, ports
+        super().__init__(ports, free_sizes={}, description={})
+        self.step, self.policy = _Step(actor, exploration), policy
         self.legal = Legal(policy, ports.codecs, real_actions)
         self.codecs = list(dict.fromkeys(ports.codecs))
         self.actions = [ports.actions_in(codec.space) for codec in self.codecs]
@@ -43,14 +57,12 @@ class Graph(nn.Module):
         memory = given["memory"] if "memory" in given else agent[:, None][:, :0].float()
         act = self._each_row_alone if self.step.actor.independent else self._all_rows_together
         action, memory = act(agent, (obs, memory, self.legal(agent, given.get("action_mask"))))
-        choices, amounts = (
-            action.double()[:, : len(self.policy.choices)],
-            action.double()[:, len(self.policy.choices) :],
-        )
+        split = len(self.policy.choices)
+        discrete, continuous = action.double()[:, :split], action.double()[:, split:]
 
         outputs = {"next_memory": memory}
         for kind, (codec, ports) in enumerate(zip(self.codecs, self.actions, strict=True)):
-            for port, values in zip(ports, codec.leaves(choices, amounts, _constant), strict=True):
+            for port, values in zip(ports, codec.leaves(discrete, continuous, _constant), strict=True):
                 if port.name in outputs:
                     is_kind = (self.kinds[agent] == kind).reshape(-1, *[1] * len(port.shape))
                     values = torch.where(is_kind, values, outputs[port.name])
@@ -80,27 +92,6 @@ class Graph(nn.Module):
         # ONNX cannot raise an error, but it refuses an index out of range. That is what a repeated agent gets.
         place = agent + size * (matches.sum(1)[agent] - 1)
         return action[0].index_select(0, place), memory[0].index_select(0, place)
-
-
-class AnyJunctionGraph(nn.Module):
-    """The same for a `PhaseScorer`, whose rows are padded with zeros to any number of movements and actions."""
-
-    def __init__(self, actor: PhaseScorer, ports: Ports, exploration: float) -> None:
-        super().__init__()
-        self.actor, self.ports, self.exploration = actor, ports, exploration
-
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        table, mask, *memory = inputs
-        scores, remembered = self.actor(table, memory[0] if memory else table[:, 0, :0])
-        exists = table[..., self.actor.quantities :].sum(1) > 0  # [B, actions]
-        if self.exploration:  # as the heads do, which know only the number of actions that training had
-            noise = fresh_noise(scores.shape[0], scores.shape[1] + 1)
-            if isinstance(self.actor.head, ValueHead | DeterministicHead):
-                scores = torch.where(noise[:, -1:] < self.exploration, noise[:, :-1], scores)
-            else:
-                scores = scores - (-noise[:, :-1].log()).log()
-        action = torch.where(mask & exists, scores, ILLEGAL).argmax(-1)
-        return (action, remembered) if memory else (action,)
 
 
 class _Step(nn.Module):
@@ -133,6 +124,39 @@ class Legal(nn.Module):
         if mask is None:
             return self.exists[agent]
         return self.exists[agent] & (mask.gather(1, self.source[agent]) | ~self.masked[agent])
+
+
+class FreshDraws(TorchFunctionMode):
+    """Under it, a head's random numbers come from `fresh_noise`, and `erfinv`, which ONNX lacks, is written out."""
+
+    def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in (torch.erfinv, Tensor.erfinv):
+            return _erfinv(*args)
+        result = function(*args, **kwargs or {})
+        if function in (torch.rand, torch.rand_like):
+            return fresh_noise(*result.shape).to(result.dtype)
+        if function in (torch.randn, torch.randn_like):
+            return math.sqrt(2) * _erfinv(2 * fresh_noise(*result.shape) - 1).to(result.dtype)
+        return result
+
+
+def fresh_noise(*shape: int) -> Tensor:
+    """float32 `shape`, between 0 and 1: other numbers at each call, in each session and in each file.
+
+    ONNX Runtime seeds `RandomUniform` alike in all sessions of a process, so two players would draw the same, and so
+    would each new session. Only its `Dropout` is seeded anew at each call. Other runtimes may leave that one out,
+    so the bits of both make the key.
+    """
+    bits = torch.native_dropout(torch.ones(KEY_BITS), 0.5, True)[1] ^ (torch.rand(KEY_BITS) < 0.5)
+    key = (bits.long() * 2 ** torch.arange(KEY_BITS)).sum()
+    return uniform(fold(key, torch.arange(math.prod(shape)))).view(shape)
+
+
+def _erfinv(values: Tensor) -> Tensor:
+    log = ((1 - values) * (1 + values)).log()
+    first, second = 2 / (math.pi * WINITZKI) + log / 2, log.abs() / WINITZKI
+    # The square is sqrt(first^2 + second) - first, here in a form that keeps its digits near 0.
+    return values.sign() * (second / ((first.square() + second).sqrt() + first)).sqrt()
 
 
 def torch_dtype(dtype: np.dtype) -> torch.dtype:

@@ -1,15 +1,16 @@
-"""The inputs and outputs of an exported policy. Each has a row for each agent that is to act."""
+"""The inputs and outputs of an exported policy, and their description. Each has a row for each agent that acts."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
+from gymnasium import Space, spaces
 
 from convoy.data.actions import ActionCodec
 from convoy.data.layout import Layout, PolicyLayout
 from convoy.data.observations import stored
+from convoy_envs.batch_env import EnvSpec
 from convoy_envs.trees import TreePath, leaf_spaces
 
 
@@ -25,8 +26,7 @@ class Port:
 
 
 class Ports:
-    def __init__(self, layout: Layout, policy: PolicyLayout, memory: int, quantities: int | None = None) -> None:
-        """With the `quantities` of a table of movements, a row can be any junction, and the sizes are free."""
+    def __init__(self, layout: Layout, policy: PolicyLayout, memory: int) -> None:
         codec_of = {slot: c for kind, c in zip(layout.spec.kinds, layout.codecs, strict=True) for slot in kind.slots}
         self.codecs: list[ActionCodec] = [codec_of[slot] for slot in policy.slots]  # by agent
 
@@ -38,11 +38,6 @@ class Ports:
         if options := max(sum(codec.own_choices) for codec in self.codecs):
             meaning = "true for each legal option, choice after choice; entries past the agent's own are ignored"
             self.inputs.append(Port("action_mask", (options,), np.dtype(bool), meaning))
-
-        self.free = quantities is not None
-        if self.free:
-            self.observations = [replace(self.observations[0], shape=("movements", f"{quantities} + actions"))]
-            self.inputs = [*self.observations, replace(self.inputs[-1], shape=("actions",))]
 
         # Agents whose actions have one shape and type share an output, whatever their bounds or options.
         parts = list(dict.fromkeys(part for codec in self.codecs for part in _parts(codec.space)))
@@ -73,3 +68,41 @@ def _ports(prefix: str, parts: list[_Part], meaning: str) -> list[Port]:
         Port(name if uses[name] == 1 else f"{name}#{index}", shape, dtype, meaning, path)
         for index, (name, (path, shape, dtype)) in enumerate(zip(names, parts, strict=True))
     ]
+
+
+def describe_policy(spec: EnvSpec, policy: PolicyLayout, ports: Ports) -> dict[str, Any]:
+    """What a program needs to know to call the graph."""
+    observed = [spec.observation_spaces[slot] for slot in policy.slots]
+    return {
+        "policy": policy.name,
+        "inputs": {port.name: _describe_port(port) for port in ports.inputs},
+        "outputs": {port.name: _describe_port(port) for port in ports.outputs},
+        "observation": {port.name: _path(port) for port in ports.observations},
+        "preparation": _preparation(policy, observed),
+        "agents": {
+            str(spec.agents[slot]): {
+                "index": index,
+                "observation_space": str(observed[index]),
+                "action_space": str(spec.action_spaces[slot]),
+                "action": {port.name: _path(port) for port in ports.actions_in(spec.action_spaces[slot])},
+            }
+            for index, slot in enumerate(policy.slots)
+        },
+        "any_id": spec.anonymous,
+    }
+
+
+def _preparation(policy: PolicyLayout, observed: list[spaces.Space[Any]]) -> str:
+    """What the caller does to an observation, so that the rows of unlike agents have one shape."""
+    if policy.real_entries is None:
+        return "none"
+    rank = len(policy.observation_space.shape or ())
+    return "pad" if all(isinstance(space, spaces.Box) and len(space.shape) == rank for space in observed) else "flatten"
+
+
+def _describe_port(port: Port) -> dict[str, Any]:
+    return {"shape": ["rows", *port.shape], "dtype": port.dtype.name, "meaning": port.meaning}
+
+
+def _path(port: Port) -> list[int | str]:
+    return [int(key) if isinstance(key, int | np.integer) else str(key) for key in port.path]

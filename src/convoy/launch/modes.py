@@ -73,7 +73,7 @@ def report(overrides: Sequence[str]) -> Path:
     from convoy.reports.files import write_report
 
     with handling_signals(), interruptible():
-        return write_report(folder.absolute(), config.group_by, config.report)
+        return write_report(folder.absolute(), config.group_by, config.report, config.trust)
 
 
 def tournament(overrides: Sequence[str]) -> Path:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from convoy.reports.comparison import Contender, Contest, Environment
 from convoy.reports.records import Record
-from convoy.reports.verdict import TELEPORTS
+from convoy.reports.verdict import flattered
 
 ENOUGH_SEEDS = 5
 BUDGET_KEYS = ("stop.env_steps", "stop.seconds", "stop.iterations", "stop.return")
@@ -65,8 +65,9 @@ def _within(env: Environment) -> Iterator[str]:
         yield "shared_reward differs, so the returns are different sums and do not compare."
     results = [(name, run.summary.get("eval")) for name, group in groups.items() for run in group]
     results += [baseline for run in runs for baseline in run.baselines.items()]
-    if jumping := sorted({name for name, result in results if isinstance(result, dict) and result.get(TELEPORTS)}):
-        yield f"vehicles teleported under {_some(jumping)}, whose figures are therefore too good."
+    flattering = {metric: clause for run in runs for metric, clause in run.plugin.flattering_metrics.items()}
+    for clause, names in flattered(results, flattering).items():
+        yield f"{clause} under {_some(sorted(set(names)))}, whose figures are therefore too good."
     budgets = {" ".join(f"{k}={run.config[k]}" for k in BUDGET_KEYS if run.config.get(k) is not None) for run in runs}
     finished = [run for run in runs if run.status == "finished"]
     steps = [count for run in finished if isinstance(count := run.summary.get("env_steps"), int)]

@@ -22,7 +22,7 @@ FIGURES = "report_figures"
 
 
 @dataclass(frozen=True)
-class Section:
+class PageSection:
     """A part of the page."""
 
     contest: Contest
@@ -31,10 +31,10 @@ class Section:
     scores: dict[Record, float]
 
 
-def write_report(root: Path, group_by: Sequence[str] | None, settings: ReportConfig) -> Path:
+def write_report(root: Path, group_by: Sequence[str] | None, settings: ReportConfig, trust: bool = False) -> Path:
     if not root.is_dir():
         raise Refusal(f"runs={root} is no folder. Give the one that holds the runs, such as runs=outputs.")
-    if not (runs := find_runs(root)):
+    if not (runs := find_runs(root, trust)):
         raise Refusal(f"There is no run under {root}. A run's folder holds config.yaml and summary.json.")
     readable = [run for run in runs if run.config]
     envs = environments(readable, label(readable, group_by).renamed(settings.labels), settings)
@@ -61,7 +61,7 @@ def write_report(root: Path, group_by: Sequence[str] | None, settings: ReportCon
     return root / "report.html"
 
 
-def _sections(envs: Sequence[Environment], pooled: Contest | None, folder: Path) -> list[Section]:
+def _sections(envs: Sequence[Environment], pooled: Contest | None, folder: Path) -> list[PageSection]:
     colours = figures.Colours([name for env in envs for name in env.groups])
     sections = []
     for number, env in enumerate([Environment({}, pooled), *envs] if pooled else envs, start=1):
@@ -77,5 +77,5 @@ def _sections(envs: Sequence[Environment], pooled: Contest | None, folder: Path)
         if env.contest is pooled:
             drawn["efficiency"] = overview.draw_efficiency(pooled, envs, colours)
         saved = {kind: figures.save(figure, folder / f"{stem}-{kind}.pdf") for kind, figure in drawn.items() if figure}
-        sections.append(Section(env.contest, saved, env.groups, env.scores))
+        sections.append(PageSection(env.contest, saved, env.groups, env.scores))
     return sections

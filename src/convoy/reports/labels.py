@@ -32,7 +32,7 @@ IGNORED = (
     "eval.name",
 )
 THE_TASK = ("env", "shared_reward")  # the second decides which sum the return is
-SOURCES = ("env.sumocfg", "env.net", "env.map", "env.factory", "env.id")  # the first one given names the environment
+SOURCES = ("factory", "id")  # the first that is set names the environment, unless its plug-in has other keys for that
 HOW_IT_IS_STEPPED = ("env.copies", "env.view", "env.infer_state", "env.schedule")  # no other environment
 # These change with the machine or a resumed run. They make groups only where one seed was run with several values.
 CIRCUMSTANCES = ("stop", "cluster", "eval", "checkpoint", "limits", "init_from", "use_tuned")
@@ -61,7 +61,7 @@ def label(runs: Sequence[Record], group_by: Sequence[str] | None) -> Labels:
 
     environment: dict[Record, str] = {}
     for name, family in split(runs, lambda run: _environment_name(run, env_keys)).items():
-        shown = [key for key in env_keys if key not in SOURCES and _differs(key, family)]
+        shown = [key for key in env_keys if key not in _sources(family[0]) and _differs(key, family)]
         environment |= {run: f"{name} {_words(run, shown)}".strip() for run in family}
     if group_by is not None:
         return Labels(environment, {run: _words(run, asked) or "all runs" for run in runs})
@@ -146,8 +146,12 @@ def _differing(keys: Sequence[str], parts: dict[Any, list[Record]]) -> list[str]
     return [key for key in keys if any(_differs(key, part) for part in parts.values())]
 
 
+def _sources(run: Record) -> list[str]:
+    return [f"env.{key}" for key in (*run.plugin.scenario_keys, *SOURCES)]
+
+
 def _environment_name(run: Record, env_keys: Sequence[str]) -> str:
-    source = [key for key in SOURCES if key in env_keys and run.config.get(key) is not None][:1]
+    source = [key for key in _sources(run) if key in env_keys and run.config.get(key) is not None][:1]
     return f"{run.config['env.name']} {_words(run, source)}".strip()
 
 

@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 
 from convoy.config.differences import dotted, flattened
 from convoy.errors import note
+from convoy.plugin import EnvPlugin, plugin_of
 from convoy.runs.folder import RunFolder
 from convoy.runs.metrics import FILE
 from convoy.stored import read
 
-INSIDE_A_RUN = ("checkpoints", "eval", "evals", "export", "traffic", "tensorboard", "wandb")
+INSIDE_A_RUN = ("checkpoints", "eval", "evals", "export", "tensorboard", "wandb")
 MOST_LINES = 1000  # read of a run's metrics; a figure shows no more
 
 
@@ -28,6 +29,7 @@ class Record:
     path: Path
     config: dict[str, Any] = field(default_factory=dict)  # by dotted key
     summary: dict[str, Any] = field(default_factory=dict)
+    plugin: EnvPlugin = field(default_factory=EnvPlugin)  # its environment's
 
     @property
     def status(self) -> str:
@@ -70,7 +72,8 @@ class Record:
         return [_figures(row, "train/") for row in training], [_figures(row, "selection/") for row in evaluations]
 
 
-def find_runs(root: Path) -> list[Record]:
+def find_runs(root: Path, trust: bool = False) -> list[Record]:
+    """With `trust`, the users' own environments are imported for their plug-ins."""
     records, seen = [], set()
     for folder, children, files in os.walk(root, followlinks=True):
         path = Path(folder)
@@ -81,14 +84,15 @@ def find_runs(root: Path) -> list[Record]:
         is_run = "config.yaml" in files and ("summary.json" in files or FILE in files)
         children[:] = sorted(name for name in children if name[0] != "." and not (is_run and name in INSIDE_A_RUN))
         if is_run:
-            records.append(_read(path.name if path == root else path.relative_to(root).as_posix(), path))
+            records.append(_read(path.name if path == root else path.relative_to(root).as_posix(), path, trust))
     return records
 
 
-def _read(name: str, path: Path) -> Record:
+def _read(name: str, path: Path, trust: bool) -> Record:
     folder = RunFolder(path)
     try:
-        config = {dotted(keys): value for keys, value in flattened(folder.config()).items()}
+        nested = folder.config()
+        config = {dotted(keys): value for keys, value in flattened(nested).items()}
         summary = folder.summary()
         if summary is None and (path / "summary.json").exists():
             raise ValueError("summary.json is damaged.")
@@ -96,7 +100,7 @@ def _read(name: str, path: Path) -> Record:
             raise ValueError("config.yaml is not the config of a run.")
     except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
         return Record(name, path, summary={"status": "unreadable", "error": str(error)})
-    return Record(name, path, config, summary or {})
+    return Record(name, path, config, summary or {}, plugin_of(nested["env"], trust))
 
 
 def _figures(row: dict[str, Any] | None, prefix: str) -> dict[str, Any]:

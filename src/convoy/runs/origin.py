@@ -1,13 +1,13 @@
-"""The checkpoint that `init_from` names."""
+"""The checkpoint that `init_from` names: in a folder, shipped with the code, or on W&B."""
 
 from pathlib import Path
 
 from convoy.config.algorithms import TrainerConfig
-from convoy.config.locations import SHIPPED_SCHEME, shipped_run
+from convoy.config.locations import SHIPPED_SCHEME, project_root
 from convoy.config.schema import Config
 from convoy.runs import wandb_artifacts
 from convoy.runs.checkpoints import Checkpoint, checkpoint_in
-from convoy_envs.refusal import Refusal
+from convoy_envs.refusal import Refusal, suggest
 
 
 def origin_of(config: Config, downloads: Path) -> Checkpoint | None:
@@ -22,6 +22,15 @@ def origin_of(config: Config, downloads: Path) -> Checkpoint | None:
     if config.init_from.startswith(SHIPPED_SCHEME):
         return checkpoint_in(shipped_run(config.init_from), "init_from")
     return wandb_artifacts.download(config.init_from, downloads)
+
+
+def shipped_run(address: str) -> Path:
+    """The run folder `shipped/NAME` in a package of Convoy's, or in one in the project's envs/."""
+    roots = project_root() / "envs", Path(__file__).parents[1]
+    runs = {SHIPPED_SCHEME + folder.name: folder for root in roots for folder in root.glob("*/shipped/*/")}
+    if address not in runs:
+        raise Refusal(f"Convoy has no policy {address}. {suggest(address, runs)}")
+    return runs[address]
 
 
 def untrusted_pickle(source: object) -> Refusal:

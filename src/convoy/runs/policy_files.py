@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from convoy.config.components import locate
 from convoy.config.locations import expose_user_envs
 from convoy.config.schema import ModelConfig
 from convoy.config.section import Component
@@ -17,7 +18,6 @@ from convoy.data.layout import Layout
 from convoy.data.storage import spec_from_json, spec_to_json
 from convoy.models.encoders import Encoder
 from convoy.models.heads import HEADS
-from convoy.models.movements import MovementEncoder
 from convoy.models.player import Player
 from convoy.models.policies import Actors, HeadChoice
 from convoy.planning.plan import Plan
@@ -36,8 +36,6 @@ BUILT_IN = (  # the classes that load without trust
     "convoy.models.policies.Actor",
     "convoy.models.communication.Attention",
     "convoy.models.communication.MessagePassing",
-    "convoy.models.movements.MovementEncoder",
-    "convoy.models.movements.PhaseScorer",
     "convoy.models.off_policy_heads.DeterministicHead",
     "convoy.models.off_policy_heads.SquashedHead",
     "convoy.models.transformer_head.TransformerHead",
@@ -64,7 +62,7 @@ class SavedActors:
         saved = read.policy(folder)
         model = ModelConfig.model_validate(saved["model"])
         classes = [part.target for _, part in model if isinstance(part, Component)] + [_head_name(saved["head"])]
-        self.own_classes = [name for name in classes if name not in BUILT_IN]
+        self.own_classes = [name for name in classes if not _loads_without_trust(name)]
         if self.own_classes:
             if not trust:
                 raise Refusal(
@@ -99,6 +97,13 @@ class SavedActors:
         return Player(self.actors, copies, 0.0 if greedy else next(iter(self.actors)).head.usual_exploration)
 
 
+def _loads_without_trust(name: str) -> bool:
+    """A plug-in within Convoy can vouch for its own classes. Any other module would have to be imported to ask it."""
+    if name in BUILT_IN:
+        return True
+    return name.startswith("convoy.") and getattr(locate(name, "model"), "loads_without_trust", False) is True
+
+
 def _actors(layout: Layout, model: ModelConfig, head: HeadChoice) -> Actors:
     with torch.random.fork_rng(devices=[]):  # the caller's random stream is not ours to move
         return Actors(layout, model, head).eval()
@@ -124,7 +129,8 @@ def weights_for(plan: Plan, folder: Path, say: Callable[[str], None] = lambda _:
             theirs[EMBEDDINGS] = heir.own_rows(embeddings, fresh[EMBEDDINGS])
             new += heir.new_agents
         elif embeddings is not None:
-            if len(heir.agents) == 1 and type(actor.body.encoder.network) in (Encoder, MovementEncoder):
+            encoder = actor.body.encoder.network
+            if len(heir.agents) == 1 and (type(encoder) is Encoder or getattr(encoder, "ends_with_project", False)):
                 # An agent that has a policy to itself has no embedding. Its encoder's bias is added in the same place.
                 theirs[LAST_BIAS] = theirs[LAST_BIAS] + heir.own_rows(embeddings, torch.zeros_like(embeddings[:1]))[0]
                 new += heir.new_agents

@@ -4,17 +4,20 @@ import json
 import platform
 import shutil
 import subprocess
+from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
 
 from convoy.config.locations import project_root
 
-_PACKAGES = ("convoy-marl", "ray", "torch", "numpy", "gymnasium", "pettingzoo", "sumo-rl", "libsumo", "hydra-core")
+_PACKAGES = ("convoy-marl", "ray", "torch", "numpy", "gymnasium", "pettingzoo", "hydra-core")
 FROZEN = "git.json"  # in the copy of the code that a SLURM job runs from
 
 
-def provenance() -> dict[str, Any]:
-    versions = {name: found.version for name in _PACKAGES for found in list(metadata.distributions(name=name))[:1]}
+def provenance(packages: Sequence[str] = ()) -> dict[str, Any]:
+    """`packages` are those of the environment."""
+    names = (*_PACKAGES, *packages)
+    versions = {name: found.version for name in names for found in list(metadata.distributions(name=name))[:1]}
     return {"versions": {"python": platform.python_version(), **versions}, **git_state()}
 
 

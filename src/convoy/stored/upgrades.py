@@ -22,6 +22,7 @@ RENAMED = {
     "convoy.algorithms.q_loss": "convoy.algorithms.off_policy.q_loss",
     "convoy.config.algorithms.DenseConfig": "convoy.config.algorithms.TrainerConfig",
     "convoy.models.critics.OwnCritic": "convoy.models.critics.LocalCritic",
+    "convoy.models.movements": "convoy.traffic.model",
 }
 
 

@@ -14,7 +14,7 @@ import pytest
 import convoy
 from convoy import cli
 from convoy.adapters.build import EnvRecipe
-from convoy.config.locations import shipped_run
+from convoy.runs.origin import shipped_run
 from convoy_envs.sumo import attach, generate
 from convoy_envs.sumo.scenario.library import import_libsumo
 

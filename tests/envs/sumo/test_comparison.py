@@ -7,7 +7,6 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from convoy.reports.verdict import verdict
 from convoy_envs.refusal import Refusal
 from convoy_envs.sumo.scenario.library import executable, tool
 from toy_envs.signal_plans import HEAD_START, MIN_DUR
@@ -97,27 +96,6 @@ def test_a_teleport_that_the_sumocfg_allows_is_charged_for(make_env, town):
     rewards = [(step := env.step(stay(step))).reward[0, 0] for _ in range(14)]
     assert min(rewards) == pytest.approx(-30 / 5, abs=0.3)  # as long again as it had stood, in decisions
     assert any("teleport" in note for note in env.notes)
-
-
-def result(gap, teleports=0.0):
-    return {"teleports": teleports, "policy_gap": {"metric": "delay", "mean": gap, "ci95": [gap - 1, gap + 1]}}
-
-
-@pytest.mark.parametrize(
-    ("teleports", "baselines", "expected"),
-    [
-        (0, {"a": result(-5), "b": result(-3)}, ["(b): -3.0"]),
-        (0, {"a": result(-5), "b": result(2)}, ["(b): 2.0", "does not beat b"]),
-        (0, {"a": result(-5), "b": result(2, teleports=1)}, ["under b", "(b): 2.0", "not beat b, which teleports"]),
-        (0, {"random": result(-50), "b": result(-2, teleports=1)}, ["teleported under b", "(b): -2.0"]),
-        (0, {"random": result(-50), "b": {"policy_gap": None}}, ["no delay to compare for b", "(random)"]),
-        (2, {"a": result(-5)}, ["teleported under the policy", "(a)", "does not count as beating a"]),
-        (0, {"a": result(-0.5)}, ["(a)", "within the luck"]),
-    ],
-)
-def test_the_verdict_is_plain_and_teleports_never_help_the_policy(teleports, baselines, expected):
-    lines = verdict({"teleports": teleports}, baselines, "min")
-    assert all(part in line for part, line in zip(expected, lines, strict=True))
 
 
 def test_dropped_demand_is_refused_and_other_warnings_are_passed_on(make_env, town):

@@ -6,10 +6,12 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from convoy.reports.traffic.drawings import gain_map
-from convoy.reports.traffic.findings import Evaluation
-from convoy.reports.traffic.road_users import gains_and_losses
+from convoy.reports.verdict import verdict
 from convoy.runs.files import FORMAT
+from convoy.traffic.drawings import gain_map
+from convoy.traffic.findings import Evaluation
+from convoy.traffic.plugin import TrafficPlugin
+from convoy.traffic.report import gains_and_losses
 
 
 def stay(step):
@@ -69,3 +71,24 @@ def test_the_verdict_covers_everyone():
         "collisions (0.3 against 0.0 an episode). Better: cars (46.0 against 63.0 s)."
     ]
     assert list(gains_and_losses(plan, {"greedy": plan})) == ["Nobody is worse off than under greedy."]
+
+
+def result(gap, teleports=0.0):
+    return {"teleports": teleports, "policy_gap": {"metric": "delay", "mean": gap, "ci95": [gap - 1, gap + 1]}}
+
+
+@pytest.mark.parametrize(
+    ("teleports", "baselines", "expected"),
+    [
+        (0, {"a": result(-5), "b": result(-3)}, ["(b): -3.0"]),
+        (0, {"a": result(-5), "b": result(2)}, ["(b): 2.0", "does not beat b"]),
+        (0, {"a": result(-5), "b": result(2, teleports=1)}, ["under b", "(b): 2.0", "not beat b, under which"]),
+        (0, {"random": result(-50), "b": result(-2, teleports=1)}, ["teleported under b", "(b): -2.0"]),
+        (0, {"random": result(-50), "b": {"policy_gap": None}}, ["no delay to compare for b", "(random)"]),
+        (2, {"a": result(-5)}, ["teleported under the policy", "(a)", "does not count as beating a"]),
+        (0, {"a": result(-0.5)}, ["(a)", "within the luck"]),
+    ],
+)
+def test_the_verdict_is_plain_and_teleports_never_help_the_policy(teleports, baselines, expected):
+    lines = verdict({"teleports": teleports}, baselines, "min", TrafficPlugin.flattering_metrics)
+    assert all(part in line for part, line in zip(expected, lines, strict=True))

@@ -149,11 +149,11 @@ model:
   agent_id: false
   normalise_observations: false
   encoder:
-    _target_: convoy.models.movements.MovementEncoder
+    _target_: convoy.traffic.model.MovementEncoder
     quantities: 35
     units: 48
   policy:
-    _target_: convoy.models.movements.PhaseScorer
+    _target_: convoy.traffic.model.PhaseScorer
   layer_norm: false
   communication: null
 opponents:

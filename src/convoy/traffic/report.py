@@ -2,23 +2,35 @@
 
 import csv
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from convoy.reports import text
 from convoy.reports.pages import render
-from convoy.reports.traffic import drawings
-from convoy.reports.traffic.findings import POLICY, Evaluation, Row
-from convoy.reports.traffic.road_users import gains_and_losses
 from convoy.reports.verdict import verdict
 from convoy.runs import console
 from convoy.runs.replacing import replacing
 from convoy.stored import read
+from convoy.traffic import drawings
+from convoy.traffic.findings import POLICY, Evaluation, Finding
 
 MOST_WARNINGS = 3  # on the terminal
+ROAD_USERS = {
+    "passenger": "cars",
+    "bus": "buses",
+    "tram": "trams",
+    "bicycle": "bicycles",
+    "truck": "trucks",
+    "motorcycle": "motorcycles",
+}
+COUNTS = {"collisions": "collisions", "unserved": "vehicles that never got in"}  # a mean over the episodes
+NOTICEABLE_SHARE, NOTICEABLE_SECONDS, NOTICEABLE_VEHICLES = 0.05, 1.0, 5
+
+Result = Mapping[str, Any]
 
 
-def conclude(run_dir: Path, folder: Path) -> None:
+def conclude(run_dir: Path, folder: Path, flattering: Mapping[str, str]) -> None:
     """Say what the audit of the evaluation in `folder` has found, and bring the report up to date."""
     if POLICY not in (latest := Evaluation.at(folder)).episodes:
         return
@@ -26,10 +38,10 @@ def conclude(run_dir: Path, folder: Path) -> None:
         console.say(line)
     for line in warnings_of(latest)[:MOST_WARNINGS]:
         console.say(f"SUMO warns under the policy: {line}")
-    console.say(f"Traffic report: {write_report(run_dir)}")
+    console.say(f"Traffic report: {write_report(run_dir, flattering)}")
 
 
-def write_report(run_dir: Path) -> Path:
+def write_report(run_dir: Path, flattering: Mapping[str, str]) -> Path:
     folders = [run_dir / "eval", *sorted(run_dir.glob("evals/[!.]*"))]
     found = (Evaluation.at(folder) for folder in folders if (folder / read.SUMMARY).exists())
     evaluations = [evaluation for evaluation in found if POLICY in evaluation.episodes]
@@ -39,7 +51,10 @@ def write_report(run_dir: Path) -> Path:
         {
             "evaluation": it,
             "tables": own,
-            "statements": [*verdict(it.summary["eval"], it.summary["baselines"], it.goal or goal), *statements(it)],
+            "statements": [
+                *verdict(it.summary["eval"], it.summary["baselines"], it.goal or goal, flattering),
+                *statements(it),
+            ],
             "warnings": warnings_of(it),
             "reference": "fixed" if "fixed" in it.episodes else next(iter(list(it.episodes)[1:]), None),
         }
@@ -70,6 +85,32 @@ def statements(evaluation: Evaluation) -> Iterator[str]:
         yield f"Audit of SUMO's signal log: {name} broke rules: {_listed(counts)}."
 
 
+def gains_and_losses(policy: Result, baselines: Mapping[str, Result]) -> Iterator[str]:
+    """What a mean over all vehicles hides: against the scenario's plan, and the baseline with the least delay."""
+    measured = {name: result["delay"] for name, result in baselines.items() if "delay" in result}
+    for name in dict.fromkeys([*({"fixed"} & measured.keys()), *sorted(measured, key=measured.__getitem__)[:1]]):
+        changes = list(_changes(policy, baselines[name]))
+        worse, better = (", ".join(text for text, it in changes if it is is_worse) for is_worse in (True, False))
+        gains = f" Better: {better}." if better else ""
+        if worse:
+            yield f"The policy is not better than {name} for everyone. Worse: {worse}.{gains}"
+        else:
+            yield f"Nobody is worse off than under {name}.{gains}"
+
+
+def _changes(policy: Result, baseline: Result) -> Iterator[tuple[str, bool]]:
+    """Those that are large enough to notice, each with whether it is for the worse."""
+    classes = (key for key in policy if key.startswith("delay/") and key.count("/") == 1)
+    times = {key: ROAD_USERS.get(name := key.removeprefix("delay/"), f"{name} vehicles") for key in classes}
+    for key, who in (times | {"pedestrian_wait": "pedestrians"} | COUNTS).items():
+        if (ours := policy.get(key)) is None or (theirs := baseline.get(key)) is None:
+            continue
+        least = max(NOTICEABLE_SHARE * theirs, NOTICEABLE_VEHICLES if key in COUNTS else NOTICEABLE_SECONDS)
+        if abs(ours - theirs) > least * (key != "collisions"):
+            unit = " an episode" if key in COUNTS else " s"
+            yield f"{who} ({ours:,.1f} against {theirs:,.1f}{unit})", bool(ours > theirs)
+
+
 def warnings_of(evaluation: Evaluation) -> list[str]:
     """SUMO's warnings, from the policy's episode that had the most kinds of them."""
     return list(max((episode["warnings"] for episode in evaluation.episodes[POLICY]), key=len))
@@ -79,7 +120,7 @@ def _listed(counts: Counter[str]) -> str:
     return ", ".join(f"{rule} ({count:,} times)" for rule, count in counts.most_common())
 
 
-def _write_csv(file: Path, rows: Sequence[tuple[str, Row]]) -> None:
+def _write_csv(file: Path, rows: Sequence[tuple[str, Finding]]) -> None:
     with file.open("w", encoding="utf-8-sig", newline="") as stream:
         writer = csv.writer(stream)
         headings = dict.fromkeys(heading for _, row in rows for heading in row.figures)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convoy.reports.traffic.findings import POLICY, Evaluation, Figures
+from convoy.traffic.findings import POLICY, Cells, Evaluation
 
 WIDTH, MARGIN, MOST_HEIGHT = 900, 30, 700  # of the map
 LABEL_GAP = 70
@@ -67,7 +67,7 @@ def gain_map(evaluation: Evaluation, baseline: str) -> Map:
     return Map(height + MARGIN, roads, signals, list(_street_labels(named)), (meters, round(meters * scale)))
 
 
-def _change(ours: Figures, theirs: Figures) -> tuple[float, str]:
+def _change(ours: Cells, theirs: Cells) -> tuple[float, str]:
     """Less delay is no gain where fewer vehicles have got there."""
     if not (isinstance(delay := ours["delay, s"], float) and isinstance(other := theirs["delay, s"], float)):
         return 0.0, "no traffic"

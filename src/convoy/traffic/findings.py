@@ -32,13 +32,13 @@ COMPARABLE = 0.95  # of the most vehicles that any controller has brought to a p
 FEW_VEHICLES = 10  # by which controllers differ just because an episode ends
 
 Episodes = list[dict[str, Any]]  # what the environment has found in each
-Figures = dict[str, float | str | None]  # by heading
+Cells = dict[str, float | str | None]  # by heading
 
 
-class Row(NamedTuple):
+class Finding(NamedTuple):
     place: str
     controller: str
-    figures: Figures
+    figures: Cells
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Evaluation:
         """As in the policy's first episode."""
         return dict(self.episodes[POLICY][0]["signals"])
 
-    def tables(self) -> dict[str, list[Row]]:
+    def tables(self) -> dict[str, list[Finding]]:
         approaches = {edge: [edge] for signal in self.signals.values() for edge in signal["approaches"]}
         classes = dict.fromkeys(name for episode in self.episodes[POLICY] for name in episode["classes"])
         return {
@@ -96,7 +96,7 @@ class Evaluation:
     def streets_at(self, signal: str) -> str:
         return " / ".join(dict.fromkeys(filter(None, map(self.street, self.signals[signal]["approaches"]))))
 
-    def of_approaches(self, edges: Sequence[str], episodes: Episodes) -> Figures:
+    def of_approaches(self, edges: Sequence[str], episodes: Episodes) -> Cells:
         """Means over all vehicles, and the worst of any episode. A place that traffic has not reached gets no level."""
         every = [episode["approaches"][edge] for episode in episodes for edge in edges]
         delay, vehicles = _ratio(every, "lost", "vehicles"), _vehicles(edges, episodes)
@@ -117,28 +117,30 @@ class Evaluation:
         signals = (signal for episode in self.episodes[controller] for signal in episode["signals"].values())
         return sum((Counter(signal["breaches"]) for signal in signals), Counter())
 
-    def _rows(self, places: Any, figures: Callable[[str, Episodes], Figures]) -> list[Row]:
-        return [Row(place, name, figures(place, own)) for place in places for name, own in self.episodes.items()]
+    def _rows(self, places: Any, figures: Callable[[str, Episodes], Cells]) -> list[Finding]:
+        return [Finding(place, name, figures(place, own)) for place in places for name, own in self.episodes.items()]
 
-    def _overall(self) -> Iterator[Row]:
+    def _overall(self) -> Iterator[Finding]:
         for name, result in self._results.items():
-            yield Row("network", name, {heading: result.get(metric) for metric, heading in OVERALL.items()})
+            yield Finding("network", name, {heading: result.get(metric) for metric, heading in OVERALL.items()})
 
-    def _served(self) -> Iterator[Row]:
+    def _served(self) -> Iterator[Finding]:
         """Emissions go by the distance driven, since a jam that keeps traffic out would have the least in all."""
         for name, result in self._results.items():
-            figures: Figures = {heading: result.get(metric) for metric, heading in SERVED.items()}
+            figures: Cells = {heading: result.get(metric) for metric, heading in SERVED.items()}
             unit, scale = ("g/km", 1000 / km) if (km := result.get("vehicle_km")) else ("kg", 1)
             figures |= {
                 f"{it}, {unit}": result[key] * scale if key in result else None for key, it in EMISSIONS.items()
             }
-            yield Row("network", name, figures | {it: 100 * result.get(key, 0) or None for key, it in SHARES.items()})
+            yield Finding(
+                "network", name, figures | {it: 100 * result.get(key, 0) or None for key, it in SHARES.items()}
+            )
 
     @property
     def _results(self) -> dict[str, Any]:
         return {POLICY: self.summary["eval"], **self.summary["baselines"]}
 
-    def _of_junction(self, signal: str, episodes: Episodes) -> Figures:
+    def _of_junction(self, signal: str, episodes: Episodes) -> Cells:
         own = [episode["signals"][signal] for episode in episodes]
         on_program = fmean(it.get("shares", {}).get(signal, {}).get("fallback", 0) for it in episodes)
         return self.of_approaches(own[0]["approaches"], episodes) | {
@@ -147,7 +149,7 @@ class Evaluation:
             SHARES["fallback"]: 100 * on_program or None,
         }
 
-    def _audit(self) -> Iterator[Row]:
+    def _audit(self) -> Iterator[Finding]:
         """Each rule that a controller has broken at a signal, with its first breach."""
         for signal in self.signals:
             for name, episodes in self.episodes.items():
@@ -155,16 +157,18 @@ class Evaluation:
                 for rule, count in sum((Counter(it["breaches"]) for it in own), Counter()).items():
                     listed = (one for it in own for one in it["first_breaches"] if one["rule"] == rule)
                     first: dict[str, Any] = next(listed, {})
-                    figures: Figures = {"rule": rule, "breaches": count, "first at second": first.get("second")}
+                    figures: Cells = {"rule": rule, "breaches": count, "first at second": first.get("second")}
                     figures |= {"lights": " then ".join(map(str, first.get("lights", ())))}
-                    yield Row(signal, name, figures | {"given, s": first.get("seconds"), "rule, s": first.get("limit")})
+                    yield Finding(
+                        signal, name, figures | {"given, s": first.get("seconds"), "rule, s": first.get("limit")}
+                    )
 
 
 def _vehicles(edges: Sequence[str], episodes: Episodes) -> float:
     return fmean(sum(episode["approaches"][edge]["vehicles"] for edge in edges) for episode in episodes)
 
 
-def _of_class(name: str, episodes: Episodes) -> Figures:
+def _of_class(name: str, episodes: Episodes) -> Cells:
     every = [episode["classes"][name] for episode in episodes if name in episode["classes"]]
     return {
         "vehicles": round(sum(it["vehicles"] for it in every) / len(episodes)),

@@ -4,7 +4,7 @@ An observation is a table [M, Q + A]: for each of M movements, Q quantities, and
 The first quantity is its colour now. Colours are 1 to stop, 2 to give way and 3 to go; 0 is padding.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from gymnasium import Space, spaces
@@ -18,6 +18,10 @@ from convoy.models.layers import linear
 from convoy.models.policies import INDEPENDENT_HEADS, Actor, HeadChoice
 from convoy.models.rows import Rows, rows_of
 from convoy_envs.refusal import Refusal
+
+if TYPE_CHECKING:
+    from convoy.export.graph import ExportGraph
+    from convoy.export.ports import Ports
 
 STOP, GIVE_WAY, GO = 1, 2, 3
 USUAL_MOVEMENTS = 4  # sums over movements are divided by it
@@ -48,6 +52,9 @@ class MovementFeatures(nn.Module):
 class MovementEncoder(nn.Module):
     """The junction as one vector, from the sum over the movements that stop and that over the others."""
 
+    loads_without_trust = True
+    ends_with_project = True  # so `init_from` can add a lone agent's embedding to that layer's bias
+
     def __init__(self, space: Space[Any], width: int, model: ModelConfig, *, quantities: Count, units: Count) -> None:
         super().__init__()
         if not (isinstance(space, spaces.Box) and len(space.shape) == 2 and space.shape[1] > quantities):
@@ -73,6 +80,7 @@ class PhaseScorer(Actor):
 
     _acts_alone = True
     fits_any_shape = True
+    loads_without_trust = True
 
     def __init__(self, policy: PolicyLayout, model: ModelConfig, head: HeadChoice) -> None:
         super().__init__(policy, model, head)
@@ -91,6 +99,18 @@ class PhaseScorer(Actor):
         self.situation = linear(width, width, gain=0.5)
         self.layers = nn.Sequential(nn.ReLU(), linear(width, width), nn.ReLU())
         self.head.output = linear(width, 1, gain=0.1 if isinstance(self.head, ValueHead) else 0.01)
+
+    def action_space_for(self, agent: str, shape: tuple[int, ...]) -> Space[Any]:
+        """The actions of a signal that is known only by the shape of its observation."""
+        if len(shape) != 2 or shape[1] <= self.quantities:
+            raise Refusal(f"Signal {agent!r} observes the shape {shape}, which is no table. Set env.movements=true.")
+        return spaces.Discrete(shape[1] - self.quantities)
+
+    def export_graph(self, ports: "Ports", exploration: float) -> "ExportGraph | None":
+        """A policy that hears its neighbours gets the usual graph, with the sizes of training."""
+        from convoy.traffic.export import AnyJunctionGraph
+
+        return AnyJunctionGraph(self, self.quantities, ports, exploration) if self.independent else None
 
     def _scored(self, obs: Tensor, features: Tensor, acting: Tensor, rows: Rows | None = None) -> Tensor:
         table = obs.flatten(0, -3) if rows is None else rows.take(obs)  # [B, M, Q + A]

@@ -1,1 +1,0 @@
-"""The traffic report of a run on SUMO."""

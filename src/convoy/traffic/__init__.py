@@ -1,0 +1,4 @@
+"""The plug-in for traffic signal control: a model for any junction, a trained policy, and the traffic report.
+
+The rest of Convoy never imports it. It joins through the hooks that a user's own environment and model have.
+"""
