@@ -1,4 +1,6 @@
 # Traffic signal control in SUMO: each signal is an agent that picks its next green phase. See docs/envs/sumo.md.
+# Paths as typed: sumocfg, net, routes, rules_file
+# Ids as typed: signals, networks, demands, routes
 _target_: convoy_envs.sumo.SumoEnv
 copies: null # one per runner: a process holds one simulation
 baselines: [fixed, actuated, random, greedy, max_pressure, max_pressure_queues, gated_max_pressure]

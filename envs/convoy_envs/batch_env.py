@@ -120,10 +120,14 @@ class BatchEnv(ABC):
     one_per_process: ClassVar[bool] = False
     always_ends: ClassVar[bool] = False  # so `eval.max_steps=auto` cuts no episode
     plays_greedily: ClassVar[bool] = False  # so `eval.greedy=auto` never samples
+    convoy_plugin: ClassVar[Any] = None  # a subclass of convoy.EnvPlugin, or its dotted name
 
     copies: int
     spec: EnvSpec
     details: Sequence[str] = ()  # lines for `mode=check` to print
+    # Whether the agents form opposing sides, or the slots of each side by its name. None leaves that to the check, and
+    # so does a subclass that does not set it anew, since it may pay its agents otherwise.
+    opposing_sides: bool | dict[str, list[int]] | None = None
 
     @abstractmethod
     def reset(self, seeds: Sequence[int]) -> Step:

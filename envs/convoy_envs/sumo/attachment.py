@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,8 @@ import numpy as np
 from traci.step import StepListener
 
 from convoy_envs.refusal import Refusal
-from convoy_envs.sumo.control.controller import Control, Settings
+from convoy_envs.sumo.control.controller import Control
+from convoy_envs.sumo.control.settings import ControlSettings
 from convoy_envs.sumo.exported import ExportedPolicy
 from convoy_envs.sumo.scenario.files import input_files
 from convoy_envs.sumo.scenario.library import Sumo
@@ -32,7 +33,7 @@ class Attachment(StepListener):
         self.sumo, self._policy = connection, policy
         self._control = _control_for(policy, connection, keys or {})
         if getattr(policy, "any_junction", False):
-            policy.move_to(self._control.spec(connection))
+            policy.move_to(self._control.spec())
         elif not _has_its_signals(policy, self._control):
             raise Refusal(
                 f"The policy controls the signals {', '.join(map(str, policy.agents))}, and this simulation has "
@@ -73,14 +74,14 @@ class Attachment(StepListener):
         obs, masks = control.look(control.traffic(self.sumo), signals)
         infos = masks and {agent: {"action_mask": mask} for agent, mask in zip(control.agents, masks, strict=True)}
         actions = self._policy.act(dict(zip(control.agents, obs, strict=True)), infos)
-        signals.choose(control.wanted([int(actions[agent]) for agent in control.agents], signals.phase))
+        control.act(signals, [int(actions[agent]) for agent in control.agents])
         signals.show_until(self.time)
         self._next_decision += control.rules.decision
 
 
 def _control_for(policy: Any, sumo: Sumo, keys: Mapping[str, Any]) -> Control:
     """With the settings of training. On another network, a policy for any junction gets the rules of a real one."""
-    trained = Settings.among(policy.env)
+    trained = ControlSettings(**{field.name: policy.env[field.name] for field in fields(ControlSettings)})
     if not getattr(policy, "any_junction", False):
         return Control(sumo, trained.with_keys(keys, "attach: "))
     if set(map(str, policy.agents)) <= set(sumo.trafficlight.getIDList()):

@@ -11,6 +11,9 @@ import numpy as np
 from convoy_envs.batch_env import EnvSpec
 from convoy_envs.refusal import Refusal
 
+# An export that lacks these keys was trained without gating and the fallback. Unlike a run, it is never upgraded.
+BEFORE_GATING = {"gating": False, "fallback_seconds": None}
+
 
 class ExportedPolicy:
     """Has what `attach` needs of the policy that `convoy.load` returns."""
@@ -25,7 +28,7 @@ class ExportedPolicy:
         self._policies = [
             (onnxruntime.InferenceSession(file), json.loads(file.with_suffix(".json").read_bytes())) for file in files
         ]
-        self.env, self.wrappers = (self._policies[0][1][key] for key in ("env", "wrappers"))
+        self.env, self.wrappers = BEFORE_GATING | self._policies[0][1]["env"], self._policies[0][1]["wrappers"]
         self.agents = [agent for _, about in self._policies for agent in about["agents"]]
         self.any_junction = self._policies[0][1].get("any_junction", False)
         self._sizes: dict[str, int] = {}  # of the axes that the files leave free

@@ -1,9 +1,9 @@
 """The networks that an environment's episodes take place on: one, a list, or a new one each time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,13 @@ import numpy as np
 
 from convoy_envs.batch_env import EnvSpec
 from convoy_envs.refusal import Refusal, suggest
-from convoy_envs.sumo.control.controller import Control, Settings
+from convoy_envs.sumo.control.controller import Control
+from convoy_envs.sumo.control.description import printed_rules
 from convoy_envs.sumo.control.movement_table import QUANTITIES, table_spaces
 from convoy_envs.sumo.generated import generate, signal_range
-from convoy_envs.sumo.scenario.demands import Demands
-from convoy_envs.sumo.scenario.scenarios import MAPS, choose_scenario
+from convoy_envs.sumo.scenario.scenarios import MAPS
 from convoy_envs.sumo.scenario.simulation import SEED_LIMIT, Simulation
+from convoy_envs.sumo.settings import SumoSettings
 
 MOST_NETWORKS = 256
 MOST_MOVEMENTS, MOST_GREENS = 40, 8  # of a generated junction
@@ -35,41 +36,23 @@ VARIABLE = (  # the keys that `env.generated_rules` may draw
 )
 
 
-@dataclass(frozen=True)
-class Schedule:
-    """The environment's keys that say which traffic is simulated, and when."""
-
-    routes: Sequence[Path]
-    demands: Sequence[Path] | None
-    demand_scale: float | Sequence[float] | None
-    begin_seconds: int | None
-    episode_seconds: int | None
-    eval_seconds: int | None
-    warmup_seconds: int
-
-    def demands_on(self, settings: Settings) -> Demands:
-        options = choose_scenario(settings.map, settings.sumocfg, settings.net, self.routes).options
-        return Demands(options, self.demands, self.demand_scale, self.begin_seconds)
-
-
-class Site:
+class TrafficSite:
     """One network, with its demands and the control of its signals. Building it uses the simulation."""
 
-    def __init__(
-        self, simulation: Simulation, settings: Settings, when: Schedule, demands: Demands, name: str = ""
-    ) -> None:
-        self.demands, self.name = demands, name
+    def __init__(self, simulation: Simulation, settings: SumoSettings, name: str = "") -> None:
+        self.settings, self.name = settings, name
+        self.demands = demands = settings.read_demands()
         simulation.load(demands.options[0])
         simulation.start(seed=0, values=simulation.diverted_outputs() | demands.READ_AHEAD)
         self.control = control = Control(simulation.sumo, settings)
-        self.spec = control.spec(simulation.sumo)
+        self.spec = control.spec()
         logics = simulation.sumo.trafficlight.getAllProgramLogics
         self.programs = {signal: [logic.programID for logic in logics(signal)] for signal in control.agents}
-        lengths = when.episode_seconds, when.eval_seconds, when.warmup_seconds
+        lengths = settings.episode_seconds, settings.eval_seconds, settings.warmup_seconds
         warnings = demands.check(simulation, control.agents, *lengths)
         self.notes = control.notes
         if settings.own_network:
-            self.notes += demands.notes(when.eval_seconds) + [f"SUMO warns: {line}" for line in warnings[:5]]
+            self.notes += demands.notes(settings.eval_seconds) + [f"SUMO warns: {line}" for line in warnings[:5]]
 
 
 class Sites(ABC):
@@ -78,70 +61,71 @@ class Sites(ABC):
     details: Sequence[str] = ()
 
     @abstractmethod
-    def choose(self, seed: int, turn: int, evaluating: bool) -> Site:
+    def choose(self, seed: int, turn: int, evaluating: bool) -> TrafficSite:
         """The site of an episode. `turn` rises by one with each episode."""
 
 
 class OneSite(Sites):
     """The agents are its signals, by their ids."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: TrafficSite) -> None:
         self._site = site
-        self.spec, self.notes, self.details = site.spec, site.notes, site.control.printed_rules()
+        self.spec, self.notes, self.details = site.spec, site.notes, printed_rules(site.control)
 
-    def choose(self, seed: int, turn: int, evaluating: bool) -> Site:
+    def choose(self, seed: int, turn: int, evaluating: bool) -> TrafficSite:
         return self._site
 
 
 class ListedSites(Sites):
     """Takes `env.networks` in turn."""
 
-    def __init__(self, simulation: Simulation, settings: Settings, when: Schedule, networks: Sequence[Path]) -> None:
-        _require_no_keys_of_one_network("env.networks", settings, when)
+    def __init__(self, simulation: Simulation, settings: SumoSettings, networks: Sequence[Path]) -> None:
+        _require_no_keys_of_one_network("env.networks", settings)
         if not 1 <= len(networks) <= MOST_NETWORKS:
             raise Refusal(f"env.networks lists {len(networks)} networks. List 1 to {MOST_NETWORKS}, or set it to null.")
-        self._sites, stems = [], [Path(entry).stem for entry in networks]
-        for number, entry in enumerate(map(Path, networks)):
+        self._sites, stems = [], [entry.stem for entry in networks]
+        for number, entry in enumerate(networks):
             own = replace(settings, map=str(entry)) if str(entry) in MAPS else replace(settings, sumocfg=entry)
             name = entry.stem if stems.count(entry.stem) == 1 else f"{entry.stem}-{number}"
             with _naming(entry):
-                self._sites.append(Site(simulation, own, when, when.demands_on(own), name))
+                self._sites.append(TrafficSite(simulation, own, name))
         self.spec = _slots(*_largest(self._sites))
         self.notes = [f"{site.name}: {note}" for site in self._sites for note in site.notes]
-        self.details = [line for it in self._sites for line in (f"# {it.name}", *it.control.printed_rules())]
+        self.details = [line for it in self._sites for line in (f"# {it.name}", *printed_rules(it.control))]
 
-    def choose(self, seed: int, turn: int, evaluating: bool) -> Site:
+    def choose(self, seed: int, turn: int, evaluating: bool) -> TrafficSite:
         return self._sites[turn % len(self._sites)]
 
 
 class GeneratedSites(Sites):
-    """A new town for each episode. In training it also draws a value for each key of `rules`."""
+    """A new town for each episode. In training it also draws a value for each key of `env.generated_rules`."""
 
-    def __init__(
-        self,
-        simulation: Simulation,
-        settings: Settings,
-        when: Schedule,
-        signals: int | tuple[int, int],
-        rules: Mapping[str, Sequence[Any]],
-    ) -> None:
-        _require_no_keys_of_one_network("env.map=generated", settings, when)
-        self._simulation, self._settings, self._when, self._signals = simulation, settings, when, signals
-        self._rules = {key: _checked_values(settings, key, values) for key, values in rules.items()}
-        self.spec = _slots(signal_range(signals)[1], MOST_MOVEMENTS, MOST_GREENS)
+    def __init__(self, simulation: Simulation, settings: SumoSettings) -> None:
+        _require_no_keys_of_one_network("env.map=generated", settings)
+        self._simulation, self._settings, self._signals = simulation, settings, settings.generated_signals
+        self._rules = {key: _checked_values(settings, key, it) for key, it in (settings.generated_rules or {}).items()}
+        self.spec = _slots(signal_range(self._signals)[1], MOST_MOVEMENTS, MOST_GREENS)
 
-    def choose(self, seed: int, turn: int, evaluating: bool) -> Site:
+    def choose(self, seed: int, turn: int, evaluating: bool) -> TrafficSite:
         self._simulation.stop()  # it may still be reading the last town's files
         town = generate(self._simulation.scratch / "town", seed, self._signals, for_training=not evaluating)
         random = np.random.default_rng(seed)
         drawn = {key: values[random.integers(len(values))] for key, values in self._rules.items() if not evaluating}
-        own = replace(self._settings, sumocfg=town, **drawn)
-        site = Site(self._simulation, own, self._when, self._when.demands_on(own))
+        site = TrafficSite(self._simulation, replace(self._settings, sumocfg=town, **drawn))
         fits = np.less_equal(_largest([site])[1:], (MOST_MOVEMENTS, MOST_GREENS)).all()
         return site if fits else self.choose(seed + SEED_LIMIT, turn, evaluating)  # netconvert promises no bound
 
 
-def _largest(sites: Sequence[Site]) -> tuple[int, int, int]:
+def sites_for(simulation: Simulation, settings: SumoSettings) -> Sites:
+    if not settings.many_networks:
+        return OneSite(TrafficSite(simulation, settings))
+    settings = replace(settings, movements=True)  # no other observation means the same on every network
+    if settings.networks is None:
+        return GeneratedSites(simulation, settings)
+    return ListedSites(simulation, settings, settings.networks)
+
+
+def _largest(sites: Sequence[TrafficSite]) -> tuple[int, int, int]:
     """The most signals of a site, and the most movements and actions of a signal."""
     movements, columns = np.max([space.shape or () for it in sites for space in it.spec.observation_spaces], 0).tolist()
     return max(len(site.spec.agents) for site in sites), movements, columns - len(QUANTITIES)
@@ -154,7 +138,7 @@ def _slots(signals: int, movements: int, actions: int) -> EnvSpec:
     return EnvSpec(agents, [observed] * signals, [acted] * signals, many_tasks=True)
 
 
-def _checked_values(settings: Settings, key: str, values: Sequence[Any]) -> list[Any]:
+def _checked_values(settings: SumoSettings, key: str, values: Sequence[Any]) -> list[Any]:
     if key not in VARIABLE:
         raise Refusal(f"env.generated_rules cannot draw {key!r}. {suggest(key, VARIABLE)}")
     if not values:
@@ -162,10 +146,9 @@ def _checked_values(settings: Settings, key: str, values: Sequence[Any]) -> list
     return [getattr(settings.with_keys({key: value}, "env.generated_rules."), key) for value in values]
 
 
-def _require_no_keys_of_one_network(choice: str, settings: Settings, when: Schedule) -> None:
-    given = vars(settings) | vars(when)
+def _require_no_keys_of_one_network(choice: str, settings: SumoSettings) -> None:
     for key in ("sumocfg", "net", "routes", "demands", "signals", "rules_file"):
-        if given[key]:
+        if getattr(settings, key):
             raise Refusal(f"env.{key} is about one network, and {choice} has several. Set one of them to null.")
 
 

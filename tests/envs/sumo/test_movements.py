@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from convoy_envs.refusal import Refusal
-from convoy_envs.sumo.control.baselines import max_pressure
+from convoy_envs.sumo.control.baseline_rules import max_pressure
 from convoy_envs.sumo.control.movement_table import COLUMNS, QUANTITIES
 
 PLAIN = {"own_clearance": False, "max_wait_seconds": None, "movements": True}

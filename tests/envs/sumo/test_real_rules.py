@@ -99,7 +99,7 @@ def test_an_inner_light_outlasts_the_one_that_feeds_it(make_env, town, score, ca
     )
     routes = town.routes('<flow id="f" from="wa" to="be" period="5"/>')
     env = make_env(sumocfg=town.config(net_file=net, route_files=routes, additional_files=plan, end=600))
-    rules = env._control.plans[0].lights
+    rules = env._site.control.plans[0].lights
     assert score(env, careless(env), folder=tmp_path)["breaches"] == 0
     green = np.array([[it == "G" for it in state] for state in signal_log(tmp_path / "signals-1.xml", 600)["A0"]])
     ends = np.flatnonzero(green[:-1, 2] & ~green[1:, 2]) + 1
@@ -117,7 +117,7 @@ def test_a_dark_light_ends_its_right_of_way_with_a_clearance(make_env, town, sco
         for it, seconds in ((green, 20), (yellow(green).replace("O", "y").replace("o", "y"), 3), ("r" * 12, 2))
     ]
     env = make_env(**town.signalled(*phases, options=PLAIN))
-    rules = env._control.plans[0].lights
+    rules = env._site.control.plans[0].lights
     assert score(env, careless(env), folder=tmp_path)["breaches"] == 0
     shown = colours(signal_log(tmp_path / "signals-1.xml", 600)["A0"], 1)
     assert {after for (colour, _), after in pairwise(shown[:-1]) if colour == "O"} == {("y", 3)}
@@ -136,7 +136,7 @@ def test_a_dark_light_ends_its_right_of_way_with_a_clearance(make_env, town, sco
 def test_only_a_detector_for_all_at_the_stop_line_watches_it(make_env, town, detector, watched):
     file = town.write("d.add.xml", f'<additional><laneAreaDetector id="d" {detector} file="NUL"/>{LOOP}</additional>')
     env = make_env(**town.signalled(options=PLAIN, additional_files=file), observation="detectors")
-    assert env._control._detectors._watched.sum() == watched
+    assert env._site.control.detectors._watched.sum() == watched
 
 
 def test_an_actuated_programs_own_loops_are_not_the_users(make_env, town):

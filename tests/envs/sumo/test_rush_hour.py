@@ -45,7 +45,7 @@ def arrivals_after(file, second):
 def test_the_gates_are_the_lights_of_the_roads_from_outside(make_env, grid):
     env = make_env(sumocfg=grid)
     env.reset([0])
-    areas = Areas(env._simulation.sumo, env.network)
+    areas = Areas(env.network)
     roads = {env.network.roads[lane] for gate in areas.gates for lane in gate.lanes}
     assert (len(areas.gates), len(roads)) == (12 * 3, 12)
     assert all(road.startswith(("left", "right", "top", "bottom")) for road in roads)
@@ -97,7 +97,7 @@ def test_lights_that_are_held_at_random_keep_every_rule(
     options = {"options": "--no-turnarounds"} if phases is RED_YELLOW else {}
     env = make_env(**town.signalled(*phases, end=500, **options), decision_seconds=decision, **limits)
     noise, gates = np.random.default_rng(0), list(gates_of(env.network, 0))
-    env._control._gating.closed = lambda traffic: [gate for gate in gates if noise.random() < share]
+    env._site.control._gating.closed = lambda traffic: [gate for gate in gates if noise.random() < share]
     metrics = score(env, careless(env), folder=tmp_path)
     assert (metrics["breaches"], metrics["gated"] > 0.2) == (0, True)
     assert metrics["max_wait"] <= limits.get("max_wait_seconds", 120)

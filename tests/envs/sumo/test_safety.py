@@ -170,7 +170,7 @@ def test_random_actions_keep_the_rules_of_random_programs(play, town, phases, de
     ],
 )
 def test_the_audit_finds_each_kind_of_breach(make_env, town, log, expected):
-    (plan,) = make_env(**town.signalled(*CLEARANCE), max_green_seconds=60)._control.plans
+    (plan,) = make_env(**town.signalled(*CLEARANCE), max_green_seconds=60)._site.control.plans
     found = breaches(plan.lights, log, end=log[-1][0] + 1)
     assert {(it.rule, it.seconds, it.limit) for it in found} == expected
 

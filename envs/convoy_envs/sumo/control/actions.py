@@ -6,14 +6,14 @@ import numpy as np
 from gymnasium import spaces
 
 from convoy_envs.batch_env import Flags
-from convoy_envs.sumo.control.plans import Plan
+from convoy_envs.sumo.control.plans import SignalPlan
 from convoy_envs.sumo.scenario.network import Floats
 
 
 class PickGreen:
     """The actions of one signal. `green` is its current phase, and arrays go by its G phases."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: SignalPlan) -> None:
         self.plan = plan
 
     @property

@@ -1,11 +1,18 @@
 """Keeps single lights of a signal red while their phase is green. Part of a safe phase is safe."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from convoy_envs.sumo.control.lights import LightRules
-from convoy_envs.sumo.scenario.programs import GREEN
+from convoy_envs.sumo.scenario.areas import Gate
+from convoy_envs.sumo.scenario.programs import GREEN, RED
+
+if TYPE_CHECKING:
+    from convoy_envs.sumo.control.signals import Signals
 
 
 class Holds:
@@ -50,3 +57,46 @@ class Holds:
     def _through(self, colour: str, seconds: np.ndarray, light: int, now: int) -> int:
         self._passing[light] = colour, (end := now + math.ceil(seconds[light]))
         return end
+
+
+class Holding:
+    """Begins and ends the holds of all signals during one episode, as far as their rules and limits allow."""
+
+    def __init__(self, signals: "Signals") -> None:
+        self._signals = signals
+        self._asked: dict[int, dict[int, int]] = {}  # by slot and light, its grace
+
+    def ask_for(self, gates: Iterable[Gate]) -> None:
+        """Hold these lights red from now on, unless someone would wait too long, and release all others."""
+        signals, self._asked = self._signals, defaultdict(dict)
+        signals.held_lanes[:] = False
+        for slot, light, lanes, grace in gates:
+            plan = signals.plans[slot]
+            place = plan.place_of(light)
+            if plan.may_hold(place, signals.red_for(slot)[place], signals.waited(slot, light)):
+                self._asked[slot][light] = grace
+                signals.held_lanes[lanes] = True
+
+    def hold(self, now: int) -> None:
+        """Called before a decision's changes start. A light whose green has been promised gets it first."""
+        signals = self._signals
+        for slot, lights in self._asked.items():
+            for light, grace in lights.items():
+                holds, colours = signals.holds[slot], signals.coming_colours(slot, light)
+                is_green = colours <= set(GREEN) and holds.has_had_its_green(light, now, grace)
+                if not holds.held[light] and (is_green or colours <= set(RED)):
+                    if is_green:
+                        signals.note_end_of_green(slot, light)
+                    signals.show_at(slot, now, holds.hold(light, now))
+
+    def release(self, now: int) -> None:
+        """Called once they have started. A light joins its phase late only if that can go on for its least green."""
+        signals = self._signals
+        for slot, holds in enumerate(signals.holds):
+            for light in holds.held.nonzero()[0].tolist():
+                if light in self._asked.get(slot, ()) or holds.is_changing(light, now):
+                    continue
+                if holds.planned[light] in RED:
+                    holds.release(light, now)
+                elif signals.coming_colours(slot, light) <= set(GREEN) and signals.prolong_for(slot, light):
+                    signals.show_at(slot, now, holds.release(light, now))

@@ -6,7 +6,7 @@ import numpy as np
 
 from convoy_envs.sumo.control.detectors import DetectorsObservation
 from convoy_envs.sumo.control.lights import GO, PRIORITY, ranks
-from convoy_envs.sumo.control.plans import Plan
+from convoy_envs.sumo.control.plans import SignalPlan
 from convoy_envs.sumo.control.signals import Signals
 from convoy_envs.sumo.scenario.areas import Gate, gates_of
 from convoy_envs.sumo.scenario.junctions import Link
@@ -19,14 +19,13 @@ STUCK_SECONDS = 90
 class MakingWay:
     """Each junction serves one such vehicle at a time, the one that has stood longest. Axes are `network.py`'s."""
 
-    def __init__(self, network: Network, plans: Sequence[Plan], detectors: DetectorsObservation | None) -> None:
+    def __init__(self, network: Network, plans: Sequence[SignalPlan], detectors: DetectorsObservation | None) -> None:
         self._network, self._plans, self._detectors = network, plans, detectors
         self._slots = {junction.id: slot for slot, junction in enumerate(network.junctions)}
 
-    def steer(self, signals: Signals, traffic: Traffic, gates: list[Gate]) -> None:
-        """Hold the `gates` and the rivals of those who are stuck, and give these green once their exit has room."""
-        network, favoured = self._network, {}
-        signals.first_served = {}
+    def steer(self, signals: Signals, traffic: Traffic, gates: list[Gate]) -> tuple[dict[int, int], list[Gate]]:
+        """By slot, the light of a stuck vehicle whose exit has room; and the `gates` and its rivals, to be held."""
+        network, favoured, first_served = self._network, {}, {}
         for stuck in self._stuck(signals, traffic):
             onward: tuple[int, list[Link]] | None = stuck
             while onward and onward[0] not in favoured:
@@ -35,12 +34,12 @@ class MakingWay:
                 if self._detectors:
                     break
                 if traffic.room[network.index[links[0].target]] >= 1:
-                    signals.first_served[slot] = links[0].light
+                    first_served[slot] = links[0].light
                 else:  # the queue that fills its exit must move first
                     onward = self._head_of_the_queue(links[0].target, traffic)
         lanes = {network.index[link.source] for links in favoured.values() for link in links}
         rivals = (gate for slot, links in favoured.items() for gate in self._rivals(slot, [it.light for it in links]))
-        signals.ask_to_hold(gate for gate in (*gates, *rivals) if lanes.isdisjoint(gate.lanes))
+        return first_served, [gate for gate in (*gates, *rivals) if lanes.isdisjoint(gate.lanes)]
 
     def _stuck(self, signals: Signals, traffic: Traffic) -> Iterator[tuple[int, list[Link]]]:
         """Each such lane's junction and links, the longest wait first."""

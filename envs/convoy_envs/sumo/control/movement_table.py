@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from convoy_envs.sumo.control.detectors import DetectorsObservation
 from convoy_envs.sumo.control.observations import Meaning, Observation
-from convoy_envs.sumo.control.plans import Plan
+from convoy_envs.sumo.control.plans import SignalPlan
 from convoy_envs.sumo.control.signals import Calls, Signals
 from convoy_envs.sumo.scenario.movements import BLOCKING_METERS, GIVE_WAY, GO, STOP, Movements
 from convoy_envs.sumo.scenario.network import FARTHEST_METERS, Floats, Indices, Network
@@ -71,7 +71,7 @@ class MovementTable(Observation):
     low, high = -np.inf, np.inf
     glossary: ClassVar[dict[str, str]] = QUANTITIES | {"action": "the colour that it has under that action"}
 
-    def __init__(self, network: Network, plans: list[Plan], detectors: DetectorsObservation | None) -> None:
+    def __init__(self, network: Network, plans: list[SignalPlan], detectors: DetectorsObservation | None) -> None:
         rules = plans[0].rules
         super().__init__(network, rules.keep_order)
         self.movements = movements = Movements(network)
@@ -189,7 +189,7 @@ class MovementTable(Observation):
         """From [L] to [M], with 0 for a crossing."""
         return np.concatenate([values, np.zeros(len(self.network.crossings))])[self.movements.source]
 
-    def _under_each_green(self, slot: int, plan: Plan) -> Floats:
+    def _under_each_green(self, slot: int, plan: SignalPlan) -> Floats:
         """[the junction's movements, the most greens, columns] what depends on the current green alone."""
         colours = np.array([self.movements.all[number].colours for number in self.movements.of(slot)])  # [m, G]
         table = np.zeros((len(colours), self.network.phase_counts.max(), len(QUANTITIES) + self._actions.max()))

@@ -27,7 +27,7 @@ START_UP = 2  # seconds from a green until the first in the queue has moved
 
 
 @dataclass(frozen=True)
-class Rules:
+class SignalRules:
     """The same for every signal, and for every controller."""
 
     decision: int
@@ -62,14 +62,14 @@ class ShortClearance(NamedTuple):
         )
 
 
-class Plan:
+class SignalPlan:
     """Keeps the limits by allowing only those choices after which all of them can still be kept.
 
     The proof is the quickest round: the greens in the program's order, each ended at the first decision after its
     minimum. So the next green is always allowed once a green may end.
     """
 
-    def __init__(self, junction: Junction, rules: Rules, overrides: Sequence[Entry] = ()) -> None:
+    def __init__(self, junction: Junction, rules: SignalRules, overrides: Sequence[Entry] = ()) -> None:
         self.junction, self.rules = junction, rules
         self.notes: list[str] = []
         greens = junction.greens

@@ -8,7 +8,6 @@ from convoy_envs.refusal import Refusal
 from convoy_envs.sumo.control.signals import Signals
 from convoy_envs.sumo.measures.survey import Survey
 from convoy_envs.sumo.measures.trips import Trips
-from convoy_envs.sumo.scenario.messages import read_warnings
 from convoy_envs.sumo.scenario.network import Network
 from convoy_envs.sumo.scenario.simulation import Simulation
 from convoy_envs.sumo.scenario.traffic import Traffic
@@ -49,7 +48,7 @@ class Meter:
         if survey:
             survey.delays.finish()
         simulation.stop()
-        warnings = read_warnings(simulation.warnings_file)
+        warnings = simulation.read_warnings()
         if not self._samples:  # a training episode may end within the warm-up
             return {}
         start = self._start if self._warmed_up else -np.inf

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convoy_envs.sumo.control import audit
-from convoy_envs.sumo.control.plans import Plan
+from convoy_envs.sumo.control.plans import SignalPlan
 from convoy_envs.sumo.measures.approach_delays import ApproachDelays
 from convoy_envs.sumo.measures.trips import Trips
 from convoy_envs.sumo.scenario.network import Network
@@ -32,7 +32,7 @@ class Wait(NamedTuple):
 class Survey:
     """Watches every second of one episode from `start` on. An approach is here an incoming edge, with all its lanes."""
 
-    def __init__(self, simulation: Simulation, network: Network, plans: Sequence[Plan], start: int) -> None:
+    def __init__(self, simulation: Simulation, network: Network, plans: Sequence[SignalPlan], start: int) -> None:
         self._simulation, self._network, self._start = simulation, network, start
         self._plans, sumo = {plan.junction.id: plan for plan in plans}, simulation.sumo
         self.own_programs = False  # whether the signals run the scenario's programs, untouched
@@ -120,7 +120,7 @@ class Survey:
         worst = {"longest_queue": self._longest_queue[edge], "longest_wait": self._longest_wait[edge]}
         return figures | worst | self._places[edge]
 
-    def _waiting_breaches(self, plan: Plan, log: audit.Log) -> Iterator[audit.Breach]:
+    def _waiting_breaches(self, plan: SignalPlan, log: audit.Log) -> Iterator[audit.Breach]:
         """No green helps a vehicle whose exit is full, so only its time at red counts. All of a walker's does."""
         if plan.max_wait is None or (self.own_programs and plan.rules.wait_may_rise):  # that default is not the city's
             return
@@ -137,7 +137,7 @@ class Survey:
             if seconds > plan.max_wait and wait.light in plan.served_lights:
                 yield audit.Breach(wait.second, "longest wait", [wait.light], seconds, plan.max_wait)
 
-    def _of_signal(self, plan: Plan, log: audit.Log, end: int) -> dict[str, Any]:
+    def _of_signal(self, plan: SignalPlan, log: audit.Log, end: int) -> dict[str, Any]:
         name, limit = plan.junction.id, plan.rules.max_red or np.inf
         reds = audit.longest_reds(log, end)[plan.served_lights]
         found = list(audit.breaches(plan.lights_of_its_program if self.own_programs else plan.lights, log, end))
@@ -165,6 +165,6 @@ class Survey:
             },
         }
 
-    def _names_of_lights(self, plan: Plan) -> dict[int, str]:
+    def _names_of_lights(self, plan: SignalPlan) -> dict[int, str]:
         names = {link.light: f"{link.source} to {link.target}" for link in plan.junction.links}
         return names | {crossing.light: f"crossing {crossing.edge}" for crossing in plan.junction.crossings}

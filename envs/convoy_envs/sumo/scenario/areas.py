@@ -3,20 +3,16 @@
 Axes: R inner roads, A gates, and those of `network.py`.
 """
 
-import heapq
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from convoy_envs.batch_env import Flags
-from convoy_envs.sumo.scenario.junctions import distinct
-from convoy_envs.sumo.scenario.library import Sumo
 from convoy_envs.sumo.scenario.network import Floats, Network
 from convoy_envs.sumo.scenario.programs import GREEN, MAY_GO
+from convoy_envs.sumo.scenario.roads import distinct
 from convoy_envs.sumo.scenario.traffic import CAR_METERS
-from convoy_envs.sumo.scenario.ways import TURNAROUNDS
 
 LINK_METERS = 500  # a longer road has room for a queue
 AREA_METERS = 1800  # from a gate
@@ -29,83 +25,53 @@ class Gate(NamedTuple):
     grace: int = 0  # seconds of green that it gets before it is held, if that is more than its least
 
 
-class Roads:
-    """The edges that cars may use, as a graph without U-turns."""
-
-    def __init__(self, sumo: Sumo) -> None:
-        self.lanes: dict[str, list[str]] = {}
-        for lane in sumo.lane.getIDList():
-            if not lane.startswith(":") and "passenger" in (sumo.lane.getAllowed(lane) or ["passenger"]):
-                self.lanes.setdefault(sumo.lane.getEdgeID(lane), []).append(lane)
-        self.meters = {edge: sumo.lane.getLength(lanes[0]) for edge, lanes in self.lanes.items()}
-        self.after: dict[str, list[str]] = {}
-        self.before: dict[str, list[str]] = defaultdict(list)
-        for edge, lanes in self.lanes.items():
-            targets = (link[0] for lane in lanes for link in sumo.lane.getLinks(lane) if link[6] not in TURNAROUNDS)
-            self.after[edge] = [it for it in distinct(map(sumo.lane.getEdgeID, targets)) if it in self.lanes]
-            for onward in self.after[edge]:
-                self.before[onward].append(edge)
-
-    def paths(
-        self, starts: Iterable[str], onward: Callable[[str], Iterable[str]], farthest: float
-    ) -> Iterator[tuple[float, tuple[str, ...]]]:
-        """The shortest to each edge that begins within `farthest`, after how far away that begins."""
-        nearest: list[tuple[float, tuple[str, ...]]] = [(0.0, (it,)) for it in sorted(starts) if it in self.lanes]
-        seen = set()
-        while nearest and nearest[0][0] < farthest:
-            distance, path = heapq.heappop(nearest)
-            if path[-1] not in seen:
-                seen.add(path[-1])
-                yield distance, path
-                for edge in onward(path[-1]):
-                    heapq.heappush(nearest, (distance + self.meters[path[-1]], (*path, edge)))
-
-
 class Areas:
     """An inner road leads from one signal to another. The gates are the lights on all other approaches."""
 
-    def __init__(self, sumo: Sumo, network: Network) -> None:
-        self._roads = roads = Roads(sumo)
+    def __init__(self, network: Network) -> None:
+        roads = network.all_roads
+        self._edges, self._car_lanes = roads.edges, roads.car_lanes
         self._signalled = set(network.roads)
-        exits = distinct(sumo.lane.getEdgeID(lane) for junction in network.junctions for lane in junction.outgoing)
+        exits = distinct(roads.edge_of[lane] for junction in network.junctions for lane in junction.outgoing)
         self._inner = inner = {edge: it for it, edge in enumerate(distinct(self._between_signals(exits)))}  # into [R]
-        self.lanes = [roads.lanes[edge] for edge in inner]  # R lists
-        self.room = np.array([roads.meters[edge] * len(roads.lanes[edge]) / CAR_METERS for edge in inner])  # [R]
+        self.lanes = [roads.car_lanes[edge] for edge in inner]  # R lists
+        lane_meters = [roads.edges.meters[edge] * len(roads.car_lanes[edge]) for edge in inner]
+        self.room = np.array(lane_meters) / CAR_METERS  # [R]
         self.on_a_ring = _on_rings([[inner[it] for it in self._inner_after(edge)] for edge in inner])  # [R]
         # By approach: the lanes at whose start its queue begins to block traffic that is going elsewhere.
-        self.tails = {edge: self._tails(edge) for edge in distinct(network.roads) if edge in roads.lanes}
+        self.tails = {edge: self._tails(edge) for edge in distinct(network.roads) if edge in roads.car_lanes}
 
-        outer = {lane for edge in self.tails if edge not in inner for lane in roads.lanes[edge]}
+        outer = {lane for edge in self.tails if edge not in inner for lane in roads.car_lanes[edge]}
         every = (gate for slot in range(len(network.junctions)) for gate in gates_of(network, slot))
         self.gates = [gate for gate in every if outer.issuperset(network.lanes[lane] for lane in gate.lanes)]  # [A]
         self.meters = np.full((len(self.gates), len(inner)), np.inf)  # [A, R] from the gate to where the road begins
         for row, gate in zip(self.meters, self.gates, strict=True):
             targets = (link.target for link in network.junctions[gate.junction].links if link.light == gate.light)
-            self._measure(row, set(map(sumo.lane.getEdgeID, targets)) & inner.keys())
+            self._measure(row, {roads.edge_of[lane] for lane in targets} & inner.keys())
 
     def _between_signals(self, exits: Iterable[str]) -> Iterator[str]:
         def unsignalled(edge: str) -> list[str]:
-            return [] if edge in self._signalled else self._roads.after[edge]
+            return [] if edge in self._signalled else self._edges.after[edge]
 
         for start in exits:
-            for _, path in self._roads.paths([start], unsignalled, LINK_METERS):
+            for _, path in self._edges.paths([start], unsignalled, LINK_METERS):
                 yield from path if path[-1] in self._signalled else ()
 
     def _inner_after(self, edge: str) -> list[str]:
-        return [it for it in self._roads.after[edge] if it in self._inner]
+        return [it for it in self._edges.after[edge] if it in self._inner]
 
     def _measure(self, meters: Floats, entered: Iterable[str]) -> None:
-        for distance, path in self._roads.paths(entered, self._inner_after, AREA_METERS):
+        for distance, path in self._edges.paths(entered, self._inner_after, AREA_METERS):
             meters[self._inner[path[-1]]] = distance
 
     def _tails(self, approach: str) -> list[str]:
-        roads = self._roads
+        roads = self._edges
 
         def leading_only_to(edge: str) -> list[str]:
             return [it for it in roads.before[edge] if len(roads.after[it]) == 1 and it not in self._signalled]
 
         edges = (path[-1] for _, path in roads.paths([approach], leading_only_to, LINK_METERS))
-        return [lane for it in edges if roads.before[it] != leading_only_to(it) for lane in roads.lanes[it]]
+        return [lane for it in edges if roads.before[it] != leading_only_to(it) for lane in self._car_lanes[it]]
 
 
 def gates_of(network: Network, slot: int) -> Iterator[Gate]:

@@ -9,7 +9,6 @@ import numpy as np
 from pydantic import Field
 
 from convoy_envs.refusal import Refusal
-from convoy_envs.sumo.scenario.messages import read_warnings
 from convoy_envs.sumo.scenario.scenarios import with_demand
 from convoy_envs.sumo.scenario.simulation import Simulation
 from convoy_envs.sumo.scenario.sumocfg import Options
@@ -65,7 +64,7 @@ class Demands:
             require_traffic(simulation, window)
             require_trip_records(simulation)
             simulation.stop()
-            warnings += read_warnings(simulation.warnings_file)
+            warnings += simulation.read_warnings()
         return list(dict.fromkeys(warnings))
 
     def draw(self, seed: int) -> Demand:

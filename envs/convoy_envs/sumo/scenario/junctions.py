@@ -2,11 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
-from typing import TypeVar
 
 import numpy as np
 
@@ -15,9 +14,9 @@ from convoy_envs.refusal import Refusal, suggest
 from convoy_envs.sumo.scenario.library import Sumo
 from convoy_envs.sumo.scenario.nema import read_nema
 from convoy_envs.sumo.scenario.programs import GREEN, Program, lights, read_program
-from convoy_envs.sumo.scenario.ways import TURNAROUNDS, Way, path_inside, way_along
+from convoy_envs.sumo.scenario.roads import Roads, distinct
+from convoy_envs.sumo.scenario.ways import Way, path_inside, way_along
 
-Item = TypeVar("Item")
 CROSSING_LANE = re.compile(r":.*_c\d+_0")  # as netconvert names them
 INNER_METERS = 100  # a signal's second stop line within this distance lies inside its junction
 
@@ -86,7 +85,7 @@ class Junction:
 
 
 def choose_junctions(
-    sumo: Sumo, wanted: Sequence[str] | None, whole_stages: bool = False
+    sumo: Sumo, roads: Roads, wanted: Sequence[str] | None, whole_stages: bool
 ) -> tuple[list[Junction], list[str]]:
     """The `wanted` signals, or all, that have a choice to make; and notes on those that have none."""
     names = sumo.trafficlight.getIDList()
@@ -102,7 +101,7 @@ def choose_junctions(
             raise Refusal(f"env.signals: the network has no signal {name!r}. {suggest(name, names)}")
     junctions, kept = [], defaultdict(list)
     for name in distinct(wanted or names):
-        junction = _read_junction(sumo, name, whole_stages)
+        junction = _read_junction(sumo, roads, name, whole_stages)
         if junction and junction.links and len(junction.greens) > 1:
             junctions.append(junction)
         else:
@@ -119,11 +118,7 @@ def choose_junctions(
     return junctions, notes
 
 
-def distinct(items: Iterable[Item]) -> list[Item]:
-    return list(dict.fromkeys(items))
-
-
-def _read_junction(sumo: Sumo, name: str, whole_stages: bool) -> Junction | None:
+def _read_junction(sumo: Sumo, roads: Roads, name: str, whole_stages: bool) -> Junction | None:
     links, crossings, walk_lights = [], [], set()
     by_light = sumo.trafficlight.getControlledLinks(name)
     for light, governed in enumerate(by_light):
@@ -143,7 +138,7 @@ def _read_junction(sumo: Sumo, name: str, whole_stages: bool) -> Junction | None
     if not program:
         return None
     inside = list(_lanes_inside(sumo, by_light))
-    layout = _meeting(sumo, inside), tuple(way_along(sumo, *it) for it in inside), frozenset(_feeding(sumo, links))
+    layout = _meeting(sumo, inside), tuple(way_along(sumo, *it) for it in inside), frozenset(_feeding(roads, links))
     return Junction(name, program, tuple(links), tuple(crossings), *layout)
 
 
@@ -169,15 +164,14 @@ def _meeting(sumo: Sumo, inside: Sequence[tuple[int, list[str]]]) -> frozenset[t
     return frozenset((light, other) for light, lane in met for other in lights_on[lane]) if lights_on else None
 
 
-def _feeding(sumo: Sumo, links: Sequence[Link]) -> Iterator[tuple[int, int]]:
+def _feeding(roads: Roads, links: Sequence[Link]) -> Iterator[tuple[int, int]]:
+    """Each light, with those at the next stop line of the same signal if that lies inside the junction."""
     for first in links:
         lanes, meters = [first.target], 0.0
         while lanes and meters < INNER_METERS:
-            meters += min(map(sumo.lane.getLength, lanes))
-            edges = set(map(sumo.lane.getEdgeID, lanes))
-            if onward := [link.light for link in links if sumo.lane.getEdgeID(link.source) in edges]:
+            meters += min(roads.lanes.meters[lane] for lane in lanes)
+            edges = {roads.edge_of[lane] for lane in lanes}
+            if onward := [link.light for link in links if roads.edge_of[link.source] in edges]:
                 yield from ((first.light, light) for light in onward if light != first.light)
                 break
-            lanes = distinct(
-                link[0] for lane in lanes for link in sumo.lane.getLinks(lane) if link[6] not in TURNAROUNDS
-            )
+            lanes = distinct(target for lane in lanes for target in roads.lanes.after[lane])

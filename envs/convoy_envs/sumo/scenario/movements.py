@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from convoy_envs.batch_env import Flags
-from convoy_envs.sumo.scenario.junctions import Junction, distinct
+from convoy_envs.sumo.scenario.junctions import Junction
 from convoy_envs.sumo.scenario.library import Sumo
 from convoy_envs.sumo.scenario.network import FARTHEST_METERS, Floats, Groups, Indices, Network
+from convoy_envs.sumo.scenario.roads import distinct
 
 STOP, GIVE_WAY, GO = 1, 2, 3  # 0 is left for padding
 COLOURS = {"G": GO, "g": GIVE_WAY, "s": GIVE_WAY, "o": GIVE_WAY, "O": GO}  # by SUMO's letter

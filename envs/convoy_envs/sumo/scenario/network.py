@@ -4,7 +4,6 @@ Axes: N junctions, L incoming lanes of all junctions, O lanes that only lead awa
 incoming ones, C pedestrian crossings, P green phases of all junctions.
 """
 
-import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
@@ -12,13 +11,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from convoy_envs.sumo.scenario.junctions import Junction, distinct
+from convoy_envs.sumo.scenario.junctions import Junction
 from convoy_envs.sumo.scenario.library import Sumo
-from convoy_envs.sumo.scenario.ways import TURNAROUNDS, path_inside
+from convoy_envs.sumo.scenario.roads import Roads, distinct
+from convoy_envs.sumo.scenario.ways import path_inside
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
 FARTHEST_METERS = 400  # from a stop line, at which a vehicle or another signal counts
+NEIGHBOUR_METERS = 1000  # by then a platoon has spread out, and side streets would link every junction to all others
 
 
 class Groups:
@@ -51,9 +52,9 @@ class Network:
     """Read once from a loaded simulation. An index into [L] is also one into [L + O]."""
 
     def __init__(
-        self, sumo: Sumo, junctions: Sequence[Junction], approach_meters: float, detector_meters: float = 0
+        self, sumo: Sumo, roads: Roads, junctions: Sequence[Junction], approach_meters: float, detector_meters: float
     ) -> None:
-        self.junctions, self.detector_meters = junctions, detector_meters
+        self.all_roads, self.junctions, self.detector_meters = roads, junctions, detector_meters
         self.lanes = distinct(lane for junction in junctions for lane in junction.incoming)  # [L]
         every_lane = distinct([*self.lanes, *(lane for junction in junctions for lane in junction.outgoing)])
         self.exits = every_lane[len(self.lanes) :]  # [O]
@@ -68,7 +69,7 @@ class Network:
 
         self.is_exit = self.outgoing.covers(len(every_lane))  # [L + O] one of our junctions feeds it
 
-        feeders = _feeders(sumo, self.lanes, approach_meters)
+        feeders = [roads.feeders(lane, approach_meters) for lane in self.lanes]
         fed = Counter(lane for lanes in feeders for lane in lanes)
         self.upstream = list(fed)  # [U]
         self.upstream_limits = np.array([sumo.lane.getMaxSpeed(lane) for lane in fed])  # [U]
@@ -89,7 +90,7 @@ class Network:
         by_lane = (map(sumo.lane.getEdgeID, (lane, *found)) for lane, found in zip(self.lanes, feeders, strict=True))
         self.entrances_of = Groups([distinct(numbers[edge] for edge in edges) for edges in by_lane])  # -> [L]
 
-        self.link_meters = _link_meters(sumo, self.lanes, FARTHEST_METERS)  # [L]
+        self.link_meters = np.array([roads.meters_from_a_signal(lane, FARTHEST_METERS) for lane in self.lanes])  # [L]
         self.all_lengths = np.array([sumo.lane.getLength(lane) for lane in every_lane])  # [L + O]
         targets = defaultdict(list)
         for link in (link for junction in junctions for link in junction.links):
@@ -134,6 +135,22 @@ class Network:
         """Its indices into [P]."""
         return self.first_phase[junction] + np.arange(self.phase_counts[junction])
 
+    def neighbours(self) -> list[list[int]]:
+        """For each junction, those that a vehicle can drive to or come from without passing a third."""
+        lanes = self.all_roads.lanes
+        owners = {lane: number for number, junction in enumerate(self.junctions) for lane in junction.incoming}
+
+        def onward(lane: str) -> list[str]:
+            return [] if lane in owners else lanes.after[lane]
+
+        linked: list[set[int]] = [set() for _ in self.junctions]
+        for number, junction in enumerate(self.junctions):
+            for _, path in lanes.paths(junction.outgoing, onward, NEIGHBOUR_METERS):
+                if (other := owners.get(path[-1], number)) != number:
+                    linked[number].add(other)
+                    linked[other].add(number)
+        return list(map(sorted, linked))
+
 
 def _by_light(junction: Junction, pairs: Sequence[tuple[int, int]]) -> Groups:
     lights = range(len(junction.greens[0]))
@@ -144,36 +161,3 @@ def _lanes_within(sumo: Sumo, junction: Junction) -> Iterator[tuple[int, str]]:
     """Each with its light."""
     for light, governed in enumerate(sumo.trafficlight.getControlledLinks(junction.id)):
         yield from ((light, lane) for *_, first in governed for lane in path_inside(sumo, first))
-
-
-def _link_meters(sumo: Sumo, lanes: Sequence[str], farthest: float) -> Floats:
-    """How far back from each lane's stop line the previous signal is; infinite if there is none within `farthest`."""
-    links = (link for name in sumo.trafficlight.getIDList() for link in sumo.trafficlight.getControlledLinks(name))
-    after_a_signal = {target for governed in links for _, target, _ in governed}
-    by_lane = (found | {lane: 0.0} for lane, found in zip(lanes, _feeders(sumo, lanes, farthest), strict=True))
-    starts = ([end + sumo.lane.getLength(it) for it, end in ends.items() if it in after_a_signal] for ends in by_lane)
-    return np.array([min(meters, default=np.inf) for meters in starts])
-
-
-def _feeders(sumo: Sumo, lanes: Sequence[str], meters: float) -> list[dict[str, float]]:
-    """For each lane, those that lead to it, back to the previous signal, with how far from its stop line they end."""
-    signal = sumo.trafficlight
-    signalled = {lane for name in signal.getIDList() for lane in signal.getControlledLanes(name)}
-    before = defaultdict(list)
-    for lane in sumo.lane.getIDList():
-        if not lane.startswith(":") and lane not in signalled:
-            for target, *_, direction, _ in sumo.lane.getLinks(lane):
-                if direction not in TURNAROUNDS:
-                    before[target].append(lane)
-    feeders = []
-    for lane in lanes:
-        found: dict[str, float] = {}
-        nearest = [(sumo.lane.getLength(lane), lane)]  # a heap, by the distance at which a lane begins
-        while nearest and nearest[0][0] < meters:
-            distance, current = heapq.heappop(nearest)
-            for feeder in before[current]:
-                if feeder not in found:
-                    found[feeder] = distance
-                    heapq.heappush(nearest, (distance + sumo.lane.getLength(feeder), feeder))
-        feeders.append(found)
-    return feeders

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from convoy_envs.sumo.scenario.library import Sumo, import_libsumo, stderr_held_
 from convoy_envs.sumo.scenario.sumocfg import Options
 
 SEED_LIMIT = 2**31  # SUMO's seed is a signed 32-bit integer
+UNSORTED = "should be sorted by departure time"
 
 
 class SumoError(RuntimeError):
@@ -42,7 +44,7 @@ class Simulation:
         self.time = 0
         self.scratch = Path(tempfile.mkdtemp(prefix="convoy-sumo-"))
         self.trip_file = self.scratch / "convoy-trips.xml"  # complete once `stop` has returned
-        self.warnings_file = self.scratch / "convoy-warnings.txt"
+        self._warnings_file = self.scratch / "convoy-warnings.txt"
         self.every_second: Callable[[], None] | None = None  # until the run ends
         self._release = Simulation._owner = weakref.finalize(self, _release, self._libsumo, self.trip_file)
         self.load(options or Options())
@@ -62,7 +64,7 @@ class Simulation:
             "xml-validation.routes": "never",
             "no-step-log": "true",
             "no-warnings": "true",
-            "error-log": str(self.warnings_file),  # which gets them all the same
+            "error-log": str(self._warnings_file),  # which gets them all the same
         }
 
     def diverted_outputs(self) -> dict[str, str]:
@@ -112,6 +114,21 @@ class Simulation:
             self.time = until
             if self.every_second:
                 self.every_second()
+
+    def read_warnings(self) -> list[str]:
+        """The first of each kind with its count, most frequent first. One that would falsify the metrics is refused."""
+        kinds: dict[str, list[str]] = {}
+        for line in self._warnings_file.read_text(errors="replace").splitlines():
+            if line.startswith("Warning: "):
+                kinds.setdefault(re.sub(r"'[^']*'|-?\d[\d.:]*", "", line), []).append(line.removeprefix("Warning: "))
+        by_count = sorted(kinds.values(), key=len, reverse=True)
+        warnings = [lines[0] + f" ({len(lines)} like this)" * (len(lines) > 1) for lines in by_count]
+        if dropped := next((warning for warning in warnings if UNSORTED in warning), None):
+            raise Refusal(
+                f"SUMO drops part of the demand: {dropped} Put each route file in the order of departure, "
+                "as SUMO's tools/route/sort_routes.py does."
+            )
+        return warnings
 
     def require_open(self) -> None:
         if not self._release.alive:

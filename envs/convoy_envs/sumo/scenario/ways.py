@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple, TypeAlias
 from convoy_envs.sumo.scenario.library import Sumo
 
 Mode: TypeAlias = Literal["car", "tram", "bicycle", "pedestrian"]
-TURNAROUNDS = ("t", "T")  # SUMO's directions of a link, in right- and left-hand traffic
 ROAD_VEHICLES = {"passenger", "bus", "truck", "taxi", "delivery"}
 
 
