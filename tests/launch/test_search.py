@@ -2,7 +2,6 @@
 
 import json
 import shlex
-from types import SimpleNamespace
 
 import optuna
 import pytest
@@ -10,9 +9,9 @@ import pytest
 import convoy
 from convoy.cli import main
 from convoy.config.schema import validate
-from convoy.launch.search.ledger import Ledger, Trial
+from convoy.launch.search.ledger import SearchLedger, Trial
 from convoy.launch.search.scoring import Score
-from convoy.launch.search.searcher import Searcher, scheduler
+from convoy.launch.search.searcher import LedgerSearcher, LedgerStopper, falls_behind
 from convoy.launch.search.space import Space
 from runs.tools import rows, train
 
@@ -46,7 +45,7 @@ def test_a_resumed_search_finishes_its_trials_and_prints_the_best(tmp_path, monk
 
     # What a search leaves when it is killed: one trial finished, and three begun, of which one has a checkpoint.
     folder.mkdir()
-    ledger = Ledger(folder, convoy.check(convoy.compose(*run, *own)).config)
+    ledger = SearchLedger(folder, convoy.check(convoy.compose(*run, *own)).config)
     for pay in (4, 2, 3, 5):
         ledger.add({"env.kwargs.pay": str(pay)}, [f"env.kwargs.pay={pay}"])
     ledger.trials[0].status, ledger.trials[0].scores = "finished", [(0.2, 4.0), (0.4, 4.0), (0.9, 4.0), (1.0, 4.0)]
@@ -71,25 +70,63 @@ def test_a_resumed_search_finishes_its_trials_and_prints_the_best(tmp_path, monk
     assert "another stop.iterations" in capsys.readouterr().err
 
 
-def test_optuna_and_asha_remember_earlier_trials(tmp_path):
-    config = validate(convoy.compose("search.goal=min"))
-    ledger = Ledger(tmp_path, config)
-    point = {"algo.lr": 1e-3, "algo.gamma": "0.9"}
-    ledger.trials.append(Trial("earlier", point, [], "finished", [(0.1, 7.0), (1.0, 2.0)]))
-    searcher = Searcher(config.search, Space(config.search, []), ledger, seed=0, config_of=str)
-    assert (searcher._ot_study.best_params, searcher._ot_study.best_value) == (point, 2.0)
+def searcher_after(trials, folder, *typed):
+    config = validate(convoy.compose("search.space.algo.gamma=null", *typed))
+    ledger = SearchLedger(folder, config)
+    ledger.trials += trials
+    return LedgerSearcher(config.search, Space(config.search, []), ledger, seed=0, config_of=str, announce=print)
 
-    def verdict(share, score):
-        halving, trial = scheduler(config.search, ledger), SimpleNamespace(trial_id="new")
-        halving.on_trial_add(None, trial)
-        return halving.on_trial_result(None, trial, {"share": share, "score": score})
 
-    assert [verdict(0.05, 8), verdict(0.1, 8), verdict(0.1, 6), verdict(1.0, 8)] == [
-        "CONTINUE",
-        "STOP",
-        "CONTINUE",
-        "CONTINUE",
-    ]
+@pytest.mark.parametrize(("goal", "low", "high"), [("min", 1e-4, 3e-4), ("max", 1e-3, 3e-3)])
+def test_new_points_lie_near_the_best_of_the_earlier_trials(goal, low, high, tmp_path):
+    """The score is the learning rate itself. A third of the points drawn at random would lie in each range."""
+    rates = [1e-4 * 30 ** (n / 30) for n in range(30)]
+    earlier = [Trial("earlier", {"algo.lr": rate}, [], "finished", [(1.0, rate)]) for rate in rates]
+    searcher = searcher_after(earlier, tmp_path, f"search.goal={goal}")
+    for name in "abcde":
+        searcher.suggest(name)
+        assert low <= (rate := searcher.live[name].point["algo.lr"]) <= high
+        searcher.on_trial_complete(name, {"share": 1.0, "score": rate})
+
+
+def test_unfinished_trials_come_first_unless_the_space_has_changed(tmp_path):
+    outside, inside = Trial("outside", {"algo.lr": 0.5}, []), Trial("inside", {"algo.lr": 1e-3}, [])
+    searcher = searcher_after([outside, inside], tmp_path)
+    searcher.suggest("first")
+    assert (searcher.live["first"], outside.status) == (inside, "failed")
+    searcher.on_trial_complete("first", error=True)  # its process has died, which a resume mends
+    assert inside.status == "running"
+
+
+def test_a_search_gives_up_after_four_new_failures_without_a_score(tmp_path):
+    searcher = searcher_after([Trial("earlier", {"algo.lr": 1e-3}, [], "failed")], tmp_path)
+    stopper, verdicts = LedgerStopper(searcher), []
+    for name in "abcd":
+        searcher.suggest(name)
+        searcher.on_trial_complete(name, {"failure": "broken"})
+        verdicts.append(stopper.stop_all())
+    assert verdicts == [False, False, False, True]
+
+
+def test_a_trial_is_stopped_at_a_rung_unless_it_is_in_the_best_third():
+    # The rungs are 0.1, 0.3 and 0.9. At the first, the others had 1, 2, 3 and 4, whose best third begins at 3 for the
+    # goal max and at 2 for min. One of them has reached the second, with 10.
+    others = [Trial("other", {}, [], "stopped early", [(0.12, score)]) for score in (1, 2, 3)]
+    others.append(Trial("other", {}, [], "running", [(0.05, 0), (0.1, 4), (0.4, 10)]))
+    search = validate(convoy.compose()).search
+
+    def stops(share, score, earlier=(), **settings):
+        trial = Trial("new", {}, [], scores=list(earlier))
+        return falls_behind(trial, share, score, [*others, trial], search.model_copy(update=settings))
+
+    assert [stops(0.1, 2.9), stops(0.1, 3.1)] == [True, False]
+    assert [stops(0.1, 2.1, goal="min"), stops(0.1, 1.9, goal="min")] == [True, False]
+    assert [stops(0.35, 9), stops(0.35, 11)] == [True, False]  # only the highest rung counts
+    assert not stops(0.05, 0)  # within the grace
+    assert not stops(0.2, 0, earlier=[(0.1, 5)])  # it has passed this rung
+    assert not stops(0.95, 0)  # the first at its rung
+    assert not stops(1.0, 0)
+    assert not stops(0.35, 0, grace=1)
 
 
 @pytest.mark.parametrize("typed", [["search=ppo", "algo=cc_ppo"], ["search=q_learning", "algo=qmix"]])

@@ -1,4 +1,4 @@
-"""`search.json`: every trial's point, scores and status. A search resumes from it, not from Tune's pickles."""
+"""`search.json`: every trial's point, scores and status. It is all the state that a search has."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
@@ -41,8 +41,12 @@ class Trial:
     def score(self) -> float | None:
         return self.scores[-1][1] if self.scores else None
 
+    def score_at(self, share: float) -> float | None:
+        """Its first score after it had used this share of the budget."""
+        return next((score for at, score in self.scores if at >= share), None)
 
-class Ledger:
+
+class SearchLedger:
     def __init__(self, folder: Path, config: Config, before_writing: Callable[[], None] = lambda: None) -> None:
         self.path, self._before_writing = folder / read.SEARCH, before_writing
         self.config, self.first_format = config.plain(), FORMAT
@@ -74,3 +78,6 @@ class Ledger:
         """The trials that used their whole budget, the best first."""
         finished = [trial for trial in self.trials if trial.status == "finished" and trial.score is not None]
         return sorted(finished, key=lambda trial: trial.score or 0, reverse=goal == "max")
+
+
+Ledger = SearchLedger

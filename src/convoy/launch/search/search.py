@@ -20,7 +20,7 @@ from convoy.config.compose import compose
 from convoy.config.differences import within
 from convoy.config.schema import Config, validate
 from convoy.launch.jobs import text_override
-from convoy.launch.search.ledger import Ledger, Trial
+from convoy.launch.search.ledger import SearchLedger, Trial
 from convoy.launch.search.scoring import Score, evaluations_for
 from convoy.launch.search.space import Space
 from convoy.runs.console import say
@@ -32,7 +32,6 @@ _TUNE_SETTINGS = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",  # the user's relative paths must hold
     "RAY_AIR_NEW_OUTPUT": "0",  # the older output can be silenced
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # each trial has a run folder
-    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
 }
 _ONLY_FOR_THE_SEARCH = ("mode", "run_dir", "force", "search", "cluster.address")
 
@@ -53,7 +52,7 @@ def search(typed: Sequence[str]) -> int:
         space.typed += evaluations_for(plan)
         folder = RunFolder.for_run(config)
         with folder.locked():
-            ledger = Ledger(folder.path, config, folder.require_ours)
+            ledger = SearchLedger(folder.path, config, folder.require_ours)
             say(f"Searching {', '.join(space.dimensions)} in {folder.path}")
             try:
                 _run_trials(config, space, ledger)
@@ -63,14 +62,14 @@ def search(typed: Sequence[str]) -> int:
     return _conclude(config, typed, ledger)
 
 
-def _run_trials(config: Config, space: Space, ledger: Ledger) -> None:
+def _run_trials(config: Config, space: Space, ledger: SearchLedger) -> None:
     ended = sum(trial.status != "running" for trial in ledger.trials)
     if (left := config.search.trials - ended) <= 0:
         return
     import optuna
     from ray import tune
 
-    from convoy.launch.search.searcher import GiveUp, Recorder, Searcher, scheduler
+    from convoy.launch.search.searcher import LedgerSearcher, LedgerStopper
     from convoy.launch.search.trial import run_trial
 
     optuna.logging.set_verbosity(logging.ERROR)
@@ -90,7 +89,7 @@ def _run_trials(config: Config, space: Space, ledger: Ledger) -> None:
         say(f"{trial.name}  {status:<13}  {' '.join(trial.overrides)}  {outcome}")
 
     settings = config.search.model_copy(update={"goal": score.goal})
-    searcher = Searcher(settings, space, ledger, config.seed, config_of)
+    searcher = LedgerSearcher(settings, space, ledger, config.seed, config_of, announce)
     bundles = _bundles(config)
     at_once = config.search.parallel or max(cores() // len(bundles), 1)
     with (
@@ -104,14 +103,11 @@ def _run_trials(config: Config, space: Space, ledger: Ledger) -> None:
             tune.with_resources(run_trial, tune.PlacementGroupFactory(bundles)),
             tune_config=tune.TuneConfig(
                 search_alg=searcher,
-                scheduler=scheduler(settings, ledger),
                 num_samples=left,
                 max_concurrent_trials=min(_trials_at_once(config, bundles), left),
                 reuse_actors=True,  # importing RLlib takes longer than many trials that stop early
             ),
-            run_config=tune.RunConfig(
-                storage_path=scratch, verbose=0, stop=GiveUp(ledger), callbacks=[Recorder(searcher, announce)]
-            ),
+            run_config=tune.RunConfig(storage_path=scratch, verbose=0, stop=LedgerStopper(searcher)),
         ).fit()
     for trial in ledger.trials:  # Tune does not wait for the last trials that it stops to update their summaries
         run = RunFolder(folder / trial.name)
@@ -135,7 +131,7 @@ def _trials_at_once(config: Config, bundles: list[Bundle]) -> int:
     return min(fitting, wanted or fitting)
 
 
-def _conclude(config: Config, typed: Sequence[str], ledger: Ledger) -> int:
+def _conclude(config: Config, typed: Sequence[str], ledger: SearchLedger) -> int:
     score = Score.of(config)
     if not (ranking := ledger.ranking(score.goal)):
         print(f"No trial has finished. Their errors are in {ledger.path}", file=sys.stderr)

@@ -1,129 +1,128 @@
-"""Tune's Optuna searcher and ASHA. They start from the trials in the ledger, and record new ones in it."""
+"""Tune's two questions, which point comes next and whether a trial goes on. Both are answered from the ledger alone.
 
-from collections.abc import Callable
-from types import SimpleNamespace
+So a resumed search has nothing to restore. Optuna's own storage could not stand in for the ledger: it cannot take up a
+trial whose process was killed, and it refuses a changed list of choices, which `force=true` allows.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from optuna.distributions import BaseDistribution
-from optuna.trial import create_trial
+import numpy as np
+import optuna
+from optuna.trial import FrozenTrial, TrialState
 from ray import tune
-from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler
-from ray.tune.search.optuna import OptunaSearch
 
 from convoy.config.search import SearchConfig
-from convoy.launch.search.ledger import Ledger, Trial
+from convoy.launch.search.ledger import SearchLedger, Trial
 from convoy.launch.search.space import Space
 
 FAILURES_TO_GIVE_UP = 4
 
 
-class Searcher(OptunaSearch):
-    """Gives out the unfinished trials first, and then new points."""
+class LedgerSearcher(tune.search.Searcher):
+    """Gives out the unfinished trials first, then new points, and writes down what Tune reports of them."""
 
     def __init__(
-        self, search: SearchConfig, space: Space, ledger: Ledger, seed: int, config_of: Callable[[Trial], str]
+        self,
+        search: SearchConfig,
+        space: Space,
+        ledger: SearchLedger,
+        seed: int,
+        config_of: Callable[[Trial], str],
+        announce: Callable[[Trial], None],
     ) -> None:
-        self.space, self.ledger, self.config_of = space, ledger, config_of
-        distributions = space.distributions()
-        self.unfinished = [trial for trial in ledger.trials if trial.status == "running"]
-        for trial in self.unfinished:
-            if not _lies_in(trial.point, distributions):
-                trial.status, trial.error = "failed", "It lies outside the search space, which has been changed."
-        self.unfinished = [trial for trial in self.unfinished if trial.status == "running"]
-        self.live: dict[str, Trial] = {}  # by Tune's id
-        super().__init__(
-            distributions,
-            metric="score",
-            mode=search.goal,
-            points_to_evaluate=[trial.point for trial in self.unfinished],
-            seed=(seed + len(ledger.trials)) % 2**32,  # or a resumed search would draw its first points again
-        )
+        super().__init__()
+        self.search, self.space, self.ledger = search, space, ledger
+        self.config_of, self.announce = config_of, announce
+        # The number of trials is in the seed, or a resumed search would draw its first points again.
+        self.sampler = optuna.samplers.TPESampler(seed=(seed + len(ledger.trials)) % 2**32)
         for trial in ledger.trials:
-            if trial.status in ("finished", "stopped early") and trial.scores and _lies_in(trial.point, distributions):
-                self.add_evaluated_point(trial.point, trial.score)
+            if trial.status == "running" and not self._for_optuna(trial):
+                trial.status, trial.error = "failed", "It lies outside the search space, which has been changed."
+        self.unfinished = [trial for trial in ledger.trials if trial.status == "running"]
+        self.live: dict[str, Trial] = {}  # by Tune's id
 
     def suggest(self, trial_id: str) -> dict[str, Any]:
-        point = super().suggest(trial_id)
-        trial = self.unfinished.pop(0) if self.unfinished else self.ledger.add(point, self.space.overrides(point))
+        trial = self.unfinished.pop(0) if self.unfinished else self._new_trial()
         self.live[trial_id], trial.error = trial, None
         return {"config": self.config_of(trial)}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        """Optuna needs only a trial's last score, and would trip over a report of failure."""
-
-    def save(self, checkpoint_path: str) -> None:
-        raise NotImplementedError  # Tune's sign for a searcher that it need not pickle
-
-
-class Recorder(tune.Callback):
-    def __init__(self, searcher: Searcher, announce: Callable[[Trial], None]) -> None:
-        self.searcher, self.announce = searcher, announce
-
-    def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **_: Any) -> None:
-        ours = self.searcher.live[trial.trial_id]
-        ours.error = result.get("failure")
+        trial = self.live[trial_id]
+        trial.error = result.get("failure")
         if "score" in result:
-            ours.scores = [score for score in ours.scores if score[0] < result["share"]]  # a resume goes back a little
-            ours.scores.append((result["share"], result["score"]))
-            self.searcher.ledger.save()
+            trial.scores = [pair for pair in trial.scores if pair[0] < result["share"]]  # a resume goes back a little
+            trial.scores.append((result["share"], result["score"]))
+            self.ledger.save()
 
-    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-        ours = self.searcher.live[trial.trial_id]
-        cut_short = ours.scores and ours.scores[-1][0] < 1
-        ours.status = "failed" if ours.error else "stopped early" if cut_short else "finished"
-        self._record(ours)
-
-    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-        ours = self.searcher.live[trial.trial_id]
-        ours.error = "Its process has died. A resume of the search takes it up again."
-        self._record(ours)
-
-    def _record(self, trial: Trial) -> None:
-        self.searcher.ledger.save()
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        trial = self.live[trial_id]
+        if error:
+            trial.error = "Its process has died. A resume of the search takes it up again."
+        else:
+            self.on_trial_result(trial_id, result or {})  # Tune tells only here of the result that stopped a trial
+            cut_short = trial.scores and trial.scores[-1][0] < 1
+            trial.status = "failed" if trial.error else "stopped early" if cut_short else "finished"
+        self.ledger.save()
         self.announce(trial)
 
+    def _new_trial(self) -> Trial:
+        direction = "minimize" if self.search.goal == "min" else "maximize"
+        study = optuna.create_study(sampler=self.sampler, direction=direction)
+        study.add_trials(filter(None, map(self._for_optuna, self.ledger.trials)))
+        point = study.ask(self.space.distributions()).params
+        return self.ledger.add(point, self.space.overrides(point))
 
-class GiveUp(tune.Stopper):
-    """Ends a search whose first trials all fail: the cause is then unlikely to lie in their points."""
+    def _for_optuna(self, trial: Trial) -> FrozenTrial | None:
+        """None if its point lies outside the space. The sampler keeps away from running trials and from failed ones."""
+        if trial.status == "running":
+            state, value = TrialState.RUNNING, None
+        elif trial.status == "failed" or trial.score is None:
+            state, value = TrialState.PRUNED, None
+        else:
+            state, value = TrialState.COMPLETE, trial.score
+        try:
+            return optuna.create_trial(
+                state=state, value=value, params=trial.point, distributions=self.space.distributions()
+            )
+        except ValueError:
+            return None
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger, self.earlier = ledger, sum(trial.status == "failed" for trial in ledger.trials)
+
+class LedgerStopper(tune.Stopper):
+    def __init__(self, searcher: LedgerSearcher) -> None:
+        self.searcher = searcher
+        self.failed_earlier = sum(trial.status == "failed" for trial in searcher.ledger.trials)
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return False
+        searcher = self.searcher
+        return "score" in result and falls_behind(
+            searcher.live[trial_id], result["share"], result["score"], searcher.ledger.trials, searcher.search
+        )
 
     def stop_all(self) -> bool:
-        failed = sum(trial.status == "failed" for trial in self.ledger.trials) - self.earlier
-        return failed >= FAILURES_TO_GIVE_UP and not any(trial.scores for trial in self.ledger.trials)
+        """End a search whose first trials all fail: the cause is then unlikely to lie in their points."""
+        trials = self.searcher.ledger.trials
+        failed = sum(trial.status == "failed" for trial in trials) - self.failed_earlier
+        return failed >= FAILURES_TO_GIVE_UP and not any(trial.scores for trial in trials)
 
 
-class Halving(ASHAScheduler):
-    """ASHA over the share of the budget. A trial that has used all of it is left to end by itself."""
+def falls_behind(trial: Trial, share: float, score: float, trials: Sequence[Trial], search: SearchConfig) -> bool:
+    """ASHA's rule: a trial that reaches a rung goes on only if it is in the best 1 / `reduction` of those before it.
 
-    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> Any:
-        if result.get("share", 1) >= 1:
-            return TrialScheduler.CONTINUE
-        return super().on_trial_result(tune_controller, trial, result)
-
-
-def scheduler(search: SearchConfig, ledger: Ledger) -> Any:
-    if search.grace == 1:
-        return FIFOScheduler()
-    halving = Halving(
-        "share", "score", search.goal, max_t=1, grace_period=search.grace, reduction_factor=search.reduction
-    )
-    for trial in ledger.trials:
-        if trial.status != "running":
-            earlier = SimpleNamespace(trial_id=trial.name)
-            halving.on_trial_add(None, earlier)
-            for share, score in trial.scores:
-                halving.on_trial_result(None, earlier, {"share": share, "score": score})
-    return halving
-
-
-def _lies_in(point: dict[str, Any], distributions: dict[str, BaseDistribution]) -> bool:
-    try:
-        create_trial(params=point, distributions=distributions, value=0)  # Optuna checks the point
-    except ValueError:
+    `score` is its new score, at `share` of the budget. A trial that has used all of that is left to end by itself.
+    """
+    reached = [rung for rung in _rungs(search) if rung <= share and trial.score_at(rung) is None]
+    if not reached or share >= 1:
         return False
-    return True
+    sign = -1 if search.goal == "min" else 1
+    rivals = [sign * theirs for other in trials if (theirs := other.score_at(reached[-1])) is not None]
+    return bool(rivals and sign * score < np.quantile(rivals, 1 - 1 / search.reduction))
+
+
+def _rungs(search: SearchConfig) -> Iterator[float]:
+    """The shares of the budget at which trials are compared."""
+    level = 0
+    while (rung := search.grace * search.reduction**level) < 1:
+        yield rung
+        level += 1
