@@ -1,5 +1,6 @@
 # This machine's CPUs. Ray starts only if there are runners or learners.
-# Processes that sample. 0 samples in the driver. auto is one per core if that pays. null is 0, but auto for SUMO.
+# Processes that sample. 0 samples in the driver. auto is one per core if that pays.
+# null is 0, but one per core for a simulator that allows one copy per process.
 runners: null
 learners: 0 # processes that update, data-parallel; 0 updates in the driver
 threads: 1 # PyTorch's, in each learner; more pay only for large networks

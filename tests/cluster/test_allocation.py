@@ -3,7 +3,7 @@
 import pytest
 
 import convoy
-from convoy.cluster.cgroups import memory_left
+from convoy.cluster.allocation import cgroup_memory_left
 from convoy.cluster.resources import Shares, share_out
 from harness import config_of
 
@@ -32,7 +32,7 @@ def test_the_tightest_cgroup_above_the_process_counts_less_what_is_in_use(tmp_pa
     write(tmp_path, v2("fs/job/step/task", "max", 100) | v2("fs/job/step", 800, 100) | v2("fs/neighbour", 10, 0))
     write(tmp_path, v2("fs/job", 1000, 900, "anon 550\nfile 350\nshmem 50\nactive_file 100\ninactive_file 200"))
     # The step has 700 left. The job has 100, and 300 in cached files; shared memory does not give way.
-    assert memory_left(tmp_path) == 400
+    assert cgroup_memory_left(tmp_path) == 400
 
 
 def test_a_container_on_version_1_sees_its_own_group_as_the_top(tmp_path):
@@ -43,11 +43,11 @@ def test_a_container_on_version_1_sees_its_own_group_as_the_top(tmp_path):
     ]
     write(tmp_path, {"cgroup": "4:memory:/docker/abc/run\n1:cpu:/docker/abc\n0::/", "mountinfo": "\n".join(mounts)})
     write(tmp_path, v1("memory", 5000, 600) | v1("memory/run", 1000, 600, "inactive_file 5\ntotal_inactive_file 50"))
-    assert memory_left(tmp_path) == 450  # 1000 - 600 + 50
+    assert cgroup_memory_left(tmp_path) == 450  # 1000 - 600 + 50
 
 
 def test_a_system_without_cgroups_has_no_limit(tmp_path):
-    assert memory_left(tmp_path) is None
+    assert cgroup_memory_left(tmp_path) is None
 
 
 def test_only_a_run_on_an_allocated_node_is_held_to_its_cpus(monkeypatch):

@@ -67,22 +67,3 @@ def test_rllibs_learners_get_our_device_and_backend():
         assert torch_learner.get_device(None, 1) == torch.device("cuda", 3)
         assert learner_group._get_backend_config(torch_learner.TorchLearner).backend == "gloo"
     assert learner_group._get_backend_config(torch_learner.TorchLearner).backend is None
-
-
-def test_submitit_submits_through_us_and_waits_for_no_result(tmp_path):
-    import submitit
-
-    class Executor(submitit.SlurmExecutor):
-        @classmethod
-        def affinity(cls):
-            return 2  # also where SLURM is not installed
-
-    commands = []
-
-    def run_sbatch(command, **_):
-        commands.append(command)
-        return lambda: "Submitted batch job 7"
-
-    with patches.submitit_only_submitting(run_sbatch):
-        assert Executor(tmp_path).submit(print).results() == ["7"]
-    assert [command[0] for command in commands] == ["sbatch"]

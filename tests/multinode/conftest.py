@@ -1,9 +1,13 @@
+import os
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from multinode.slurm_project import Project, daemons
+
+# Ray lowers its workers' priority, so they would starve beside the tests of another process.
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -24,6 +25,7 @@ UNTIL_TOLD = [
     "stop.iterations=null",
     "stop.return=100",
     "cluster.compile=false",
+    "eval.episodes=0",
 ]
 TOLD = """
 import os, time
@@ -40,7 +42,7 @@ class Told(gymnasium.Env):
         return 0, {{}}
 
     def step(self, action):
-        time.sleep(0.005)
+        time.sleep(0.02)  # so that a job that waits for the test leaves it the processor
         return 0, 100.0 * Path({project!r}, "enough").exists(), True, False, {{}}
 
 
@@ -101,6 +103,18 @@ class Project:
         assert old in text
         (self.path / name).write_text(text.replace(old, new))
 
+    def load_in_jobs(self, **variables):
+        """As a site's modules do."""
+        lines = "\n".join(f"export {name}={shlex.quote(str(value))}" for name, value in variables.items())
+        self.edit("jobs/train.sbatch", "# End of the site's", f"{lines}\n# End of the site's")
+
+    def load_what_export_none_drops(self):
+        self.load_in_jobs(**{name: self.environment[name] for name in ("PATH", "HOME")})
+
+    def built(self):
+        """Which version of the environment was built on which node."""
+        return set((self.path / "built").read_text().splitlines())
+
     def logs(self):
         return "\n".join(log.read_text() for log in sorted(self.path.glob("outputs/**/*.out")))
 
@@ -112,7 +126,7 @@ class Project:
                 return found
             assert queue, f"No job is left:\n{self.logs()}"
             assert time.monotonic() < deadline, f"{queue}\n{self.logs()}"
-            time.sleep(1)
+            time.sleep(0.25)
 
     def wait_for_the_end(self, job_id):
         self.wait_for(lambda: job_id not in self.run("squeue", "--noheader", "--array", "--format=%i").split())

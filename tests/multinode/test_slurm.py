@@ -43,13 +43,15 @@ def test_a_job_on_two_nodes_is_requeued_at_its_time_limit_and_resumes_as_submitt
     assert iterations(run_dir) == list(range(1, after["iterations"] + 1))
     config = yaml.safe_load((run_dir / "config.yaml").read_text())
     assert (config["env"]["kwargs"]["note"], config["algo"]["gamma"]) == (note, 0.99)
-    assert set((project.path / "built").read_text().splitlines()) == {"as submitted on n1", "as submitted on n2"}
+    assert project.built() == {"as submitted on n1", "as submitted on n2"}
     assert not any(token.encode() in file.read_bytes() for file in project.path.rglob("*") if file.is_file())
     assert project.processes() == {}
 
 
-def test_plain_sbatch_refuses_files_that_changed_in_the_queue_and_submit_keeps_them(project):
-    typed = ["--hold", "--nodelist=n2", "--gpus-per-node=1", "jobs/train.sbatch", *UNTIL_TOLD, "run_dir=outputs/run"]
+def test_plain_sbatch_refuses_files_that_changed_in_the_queue_and_submit_keeps_them_without_exports(project):
+    project.load_what_export_none_drops()
+    typed = ["--hold", "--export=NONE", "--nodelist=n2", "--gpus-per-node=1", "jobs/train.sbatch"]
+    typed += [*UNTIL_TOLD, "run_dir=outputs/run"]
     plain, frozen = project.sbatch(*typed), project.sbatch(*typed, command="jobs/submit")
     time.sleep(1.1)  # SLURM keeps whole seconds
     project.edit("envs/told.py", "as submitted", "edited")
@@ -58,7 +60,7 @@ def test_plain_sbatch_refuses_files_that_changed_in_the_queue_and_submit_keeps_t
     assert project.wait_for_the_end(plain)["ExitCode"] == "2:0"
     assert "envs/told.py changed while this job was waiting" in project.logs()
     project.wait_for(lambda: iterations(project.path / "outputs/run"))
-    assert set((project.path / "built").read_text().splitlines()) == {"as submitted on n2"}
+    assert project.built() == {"as submitted on n2"}
     (raylet,) = project.raylets()
     assert re.search(r"--static_resource_list=\S*\bGPU,1\b", raylet)  # of the node's two
     ours = project.processes()
@@ -84,11 +86,10 @@ def test_a_sweep_is_an_array_whose_jobs_outlast_a_failure_a_warning_and_pre_empt
         assert (job["Partition"], job["TimeLimit"], job["CPUs/Task"]) == ("other", "00:45:00", "2")
         assert project.wait_for_the_end(broken)["ExitCode"] == "7:0"
         (run_dir,) = project.wait_for(lambda: [run for run in project.path.glob("outputs/sweep/*") if iterations(run)])
-        assert {variables["LOADED"] for line, variables in project.processes().values() if "submitit" in line} == {
-            "yes"
-        }
+        jobs = [variables for line, variables in project.processes().values() if "convoy.launch.slurm.job" in line]
+        assert {variables["LOADED"] for variables in jobs} == {"yes"}
 
-        project.run("scancel", "--signal=USR2", healthy)  # as SLURM does before the time limit
+        project.run("scancel", "--batch", "--signal=USR1", healthy)  # as SLURM does before the time limit
         project.wait_for(lambda: project.job(healthy)["Restarts"] == "1")
         warned_at = summary(run_dir)["iterations"]
         project.wait_for(lambda: len(iterations(run_dir)) > warned_at > 0)

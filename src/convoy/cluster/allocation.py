@@ -1,13 +1,23 @@
-"""What SLURM has given this job on this node. Many sites enforce none of it, so only SLURM itself can tell."""
+"""What a SLURM job or a container may use on this node.
+
+Many sites enforce none of a job's limits, so both SLURM and Linux's control groups are asked.
+"""
 
 import os
 import re
 import subprocess
+from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from convoy_envs.refusal import Refusal
 
 MIB = 2**20
+# By the type of the mount: the files of the limit and of the use, and the prefix of totals in memory.stat.
+_CGROUP_NAMES = {
+    "cgroup": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+    "cgroup2": ("memory.max", "memory.current", ""),
+}
 
 
 def allocated_cpus() -> int | None:
@@ -29,6 +39,18 @@ def allocated_memory() -> int | None:
     units = {"NODE": 1, "CPU": cpus, "GPU": allocated_gpus()}
     told = [mib for unit, count in units.items() if (mib := _count(f"SLURM_MEM_PER_{unit}") * count)]
     return int((told[0] if len(told) == 1 else _mib_on_record(units)) * MIB) or None
+
+
+def cgroup_memory_left(process: Path = Path("/proc/self")) -> int | None:
+    """Bytes below the tightest limit, if there is one. SLURM sets it on the job, some levels above the process."""
+    left = []
+    for kind, group in _cgroups(process):
+        limit, use, total = _CGROUP_NAMES[kind]
+        with suppress(OSError, ValueError):  # a group without a limit has no such file, or "max" in it
+            stat = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+            cache = sum(int(stat.get(total + name, 0)) for name in ("active_file", "inactive_file"))  # gives way
+            left.append(int((group / limit).read_text()) - int((group / use).read_text()) + cache)
+    return min(left, default=None)
 
 
 def require_cpus(needed: int, by: str, keys: str) -> None:
@@ -54,6 +76,23 @@ def _mib_on_record(units: dict[str, int]) -> float:
         if found := re.search(r"\bMinMemory(Node|CPU)=([\d.]+)([MGT])", record):
             return float(found[2]) * 1024 ** "MGT".index(found[3]) * units[found[1].upper()]
     return 0
+
+
+def _cgroups(process: Path) -> Iterator[tuple[str, Path]]:
+    """The process's own group and those above it, as far up as they are mounted."""
+    try:
+        memberships, mounts = ((process / name).read_text().splitlines() for name in ("cgroup", "mountinfo"))
+    except OSError:  # not Linux
+        return
+    own = {}
+    for _, controllers, path in (line.split(":", 2) for line in memberships):
+        if not controllers or "memory" in controllers.split(","):
+            own["cgroup" if controllers else "cgroup2"] = Path(path)
+    for mount in mounts:
+        (root, folder), kind = mount.split()[3:5], mount.partition(" - ")[2].split()[0]
+        if kind in own and own[kind].is_relative_to(root):  # a container sees only its own part of the tree
+            inside = own[kind].relative_to(root)
+            yield from ((kind, folder / level) for level in (inside, *inside.parents))
 
 
 def _count(variable: str) -> int:

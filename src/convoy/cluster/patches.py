@@ -6,8 +6,8 @@ The libraries are imported on use, since most commands need none of them.
 
 import functools
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, TypeAlias
 from unittest.mock import patch
@@ -59,15 +59,3 @@ def rllib_learner_backend(backend: str) -> Patch:
 def learners_meeting_at(address: Callable[[], tuple[str, int]]) -> Patch:
     """The first learner calls `address`. Ray would pick a port, which PyTorch then opens on every interface."""
     return patch("ray.train.torch.config.get_address_and_port", address)
-
-
-@contextmanager
-def submitit_only_submitting(run_sbatch: Callable[..., Any]) -> Iterator[None]:
-    """Hydra's launcher then submits through `run_sbatch`, and returns the jobs' ids in place of their results."""
-    with (
-        # submitit would give up on a busy controller, and forget which cluster has taken the jobs.
-        patch("submitit.core.utils.CommandFunction", run_sbatch),
-        # The launcher would wait for each result in turn: without sacct for ever, and else only up to a failure.
-        patch("submitit.slurm.slurm.SlurmJob.results", lambda job: [job.job_id]),
-    ):
-        yield

@@ -6,23 +6,34 @@ import logging
 import os
 import secrets
 import socket
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
 
 from convoy.cluster import patches
 from convoy.cluster.capacity import Bundle, wait_for_room, wait_until
-from convoy.cluster.reaper import reaping
-from convoy.cluster.runtime_env import JOB_VARIABLE, LOOPBACK, interface_variables, runtime_env, submitted_job
 from convoy.cluster.signals import keeping_handlers
+from convoy.config import locations
 from convoy.config.cluster import ClusterConfig
 from convoy_envs.refusal import Refusal
 
 OBJECT_STORE_BYTES = 2**30  # pages are taken only as they are used; Ray's default reserves 30% of the memory
+JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # `ray job submit` tells its entry point the job's settings here
+LOOPBACK = "127.0.0.1"
+# The reaper's input closes when the run's process ends, however that happens.
+_REAPER = """
+import contextlib, os, shutil, signal, sys
+sys.stdin.read()
+with contextlib.suppress(ProcessLookupError):
+    os.killpg(int(sys.argv[1]), signal.SIGKILL)
+shutil.rmtree(sys.argv[2], ignore_errors=True)
+"""
 
 
 @contextmanager
@@ -62,7 +73,7 @@ def _started(cpus: int) -> Iterator[None]:
     from ray._private import worker
 
     inherited = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    inherited |= interface_variables(LOOPBACK) if os.name == "posix" else {}
+    inherited |= _interface_variables(LOOPBACK) if os.name == "posix" else {}
     with (
         variables(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32)),
         tempfile.TemporaryDirectory(prefix="ray", dir=_short_temp_dir(), ignore_cleanup_errors=True) as folder,
@@ -81,8 +92,19 @@ def _started(cpus: int) -> Iterator[None]:
                 _temp_dir=folder,
             )
         (raylet,) = worker._global_node.all_processes["raylet"]  # on Linux it leads the group of Ray's agents
-        with reaping(raylet.process.pid, folder) if sys.platform == "linux" else nullcontext():
+        with _reaping(raylet.process.pid, folder) if sys.platform == "linux" else nullcontext():
             yield
+
+
+@contextmanager
+def _reaping(process_group: int, folder: str) -> Iterator[None]:
+    """If this process dies inside, kill `process_group` and delete `folder`. Ray's agents and files would stay."""
+    command = [sys.executable, "-I", "-S", "-c", _REAPER, str(process_group), folder]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as reaper:
+        try:
+            yield
+        finally:
+            reaper.kill()
 
 
 @contextmanager
@@ -97,7 +119,7 @@ def _joined(address: str, wait_seconds: float) -> Iterator[None]:
     wait_until(functools.partial(_silence, address), wait_seconds)
     with _shutting_down():
         try:
-            _init(address=address, runtime_env=runtime_env())
+            _init(address=address, runtime_env=_runtime_env())
         except (ConnectionError, ray.exceptions.AuthenticationError) as error:
             raise Refusal(
                 f"Cannot join the Ray cluster at {address}: {str(error).splitlines()[0]} "
@@ -106,12 +128,70 @@ def _joined(address: str, wait_seconds: float) -> Iterator[None]:
         yield
 
 
+def _submitted_job() -> dict[str, Any]:
+    """Empty outside a Ray job."""
+    return dict(json.loads(os.environ.get(JOB_VARIABLE, "{}")))
+
+
+def _runtime_env() -> dict[str, Any]:
+    """What the workers of a cluster that we join are given: our code, our working directory and a network interface.
+
+    It is merged over the job's own here, since Ray would refuse to merge them if both have a key.
+    """
+    from ray._common.utils import load_class
+    from ray._private.ray_constants import WORKER_PROCESS_SETUP_HOOK_ENV_VAR
+
+    settings = _submitted_job().get("runtime_env") or {}
+    env_vars = settings.get("env_vars") or {}
+    jobs_hook = env_vars.pop(WORKER_PROCESS_SETUP_HOOK_ENV_VAR, None) or settings.get("worker_process_setup_hook")
+    envs, here = locations.project_root() / "envs", Path.cwd()
+    if settings.get("working_dir"):
+        folders = [str(_on_a_worker(folder)) for folder in (*locations.checkout_sources(), envs)]
+        env_vars["PYTHONPATH"] = os.pathsep.join(filter(None, [*folders, env_vars.get("PYTHONPATH")]))
+    elif envs.is_dir():
+        settings["working_dir"] = str(envs)
+
+    def prepare_worker() -> None:
+        if jobs_hook:
+            load_class(jobs_hook)()
+        with suppress(OSError):  # relative paths then mean the same, on nodes that have our files
+            os.chdir(here)
+        _point_learners_at_rays_address()
+
+    return settings | {"env_vars": env_vars, "worker_process_setup_hook": prepare_worker}
+
+
+def _on_a_worker(folder: Path) -> Path:
+    """A worker starts in its own node's copy of the job's files."""
+    copy = locations.job_copy_around(folder)
+    return folder.resolve().relative_to(copy) if copy else folder
+
+
+def _interface_variables(ip: str) -> dict[str, str]:
+    """What makes learners listen and talk on the interface that has `ip`.
+
+    Gloo otherwise binds what the host name resolves to. NCCL avoids loopback, which is right unless Ray is there.
+    """
+    names = ["GLOO_SOCKET_IFNAME", *["NCCL_SOCKET_IFNAME"] * (ip == LOOPBACK)]
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(address.address == ip for address in addresses):
+            return dict.fromkeys(names, interface)
+    return {}
+
+
+def _point_learners_at_rays_address() -> None:
+    import ray
+
+    for name, interface in _interface_variables(ray.util.get_node_ip_address()).items():
+        os.environ.setdefault(name, interface)
+
+
 def _init(**settings: Any) -> None:
     import ray
 
     ray._raylet.AuthenticationTokenLoader.instance().reset_cache()  # it may hold an earlier cluster's token
     # A job's runtime environment is already merged into ours, or names files that our own Ray does not have.
-    job = submitted_job()
+    job = _submitted_job()
     with (
         variables(**{JOB_VARIABLE: json.dumps(job | {"runtime_env": {}})}) if job else nullcontext(),
         keeping_handlers(),

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import loky
 import psutil
 
-from convoy.cluster.allocation import allocated_cpus, allocated_memory, require_cpus
-from convoy.cluster.cgroups import memory_left
+from convoy.cluster.allocation import allocated_cpus, allocated_memory, cgroup_memory_left, require_cpus
 from convoy.config.cluster import ClusterConfig
 from convoy.config.schema import Config
 from convoy_envs.refusal import Refusal
@@ -47,9 +46,8 @@ def free_memory() -> int:
     """Free bytes, within a container's or a SLURM job's limits. At least 1, so that callers can divide by it."""
     allocated = allocated_memory()
     left_in_job = allocated and allocated - psutil.Process().memory_info().rss
-    return max(
-        min(left for left in (psutil.virtual_memory().available, memory_left(), left_in_job) if left is not None), 1
-    )
+    limits = psutil.virtual_memory().available, cgroup_memory_left(), left_in_job
+    return max(min(left for left in limits if left is not None), 1)
 
 
 def local_cpus(cluster: ClusterConfig, runners: int) -> int:

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from convoy.errors import Interrupted
 
-# SLURM warns of the time limit with USR1, or with USR2 under submitit. Windows has neither, and no HUP.
+# SLURM warns of the time limit with USR1, and some schedulers with USR2. Windows has neither, and no HUP.
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
 HANG_UP = getattr(signal, "SIGHUP", None)
 if HANG_UP and signal.getsignal(HANG_UP) != signal.SIG_IGN:  # under nohup, a run outlives its terminal

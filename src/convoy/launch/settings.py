@@ -4,20 +4,22 @@ import secrets
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.override_parser.types import Override
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from convoy.config.compose import search_path
 from convoy.config.locations import lasting, outputs_folder
+from convoy.launch.jobs import text_override
 from convoy_envs.refusal import Refusal, suggest
 
-BUILT_IN = {"basic": "basic", "parallel": "parallel", "joblib": "parallel", "submitit_slurm": "submitit_slurm"}
+BUILT_IN = {"basic": "basic", "parallel": "parallel", "joblib": "parallel", "slurm": "slurm", "submitit_slurm": "slurm"}
 
 
 class SweepSettings:
@@ -40,11 +42,18 @@ class SweepSettings:
             else:
                 raise Refusal(f"A sweep takes hydra.sweep.dir, hydra/launcher and hydra.launcher.*, but not {key}.")
 
-    def hydra_config(self, launcher: str, *more: str) -> DictConfig:
-        """Hydra's own node, with that launcher's settings."""
-        lines = [f"hydra/launcher={launcher}", *more, *(str(typed.input_line) for typed in self.launcher_overrides)]
+    def typed_keys(self) -> set[str]:
+        return {override.key_or_group.removeprefix("hydra.launcher.") for override in self.launcher_overrides}
+
+    def launcher_keys(self, launcher: str) -> dict[Any, Any]:
+        """That launcher's file in conf/hydra/launcher/, with what was typed."""
+        lines = [f"hydra/launcher={launcher}", text_override("hydra.sweep.dir", self.folder)]
+        lines += [str(typed.input_line) for typed in self.launcher_overrides]
         try:
-            return ConfigLoaderImpl(search_path()).load_configuration(None, lines, RunMode.MULTIRUN)
+            config = ConfigLoaderImpl(search_path()).load_configuration(None, lines, RunMode.MULTIRUN)
+            keys = OmegaConf.to_container(config.hydra.launcher, resolve=True)
+            assert isinstance(keys, dict)
+            return keys
         except (HydraException, OmegaConfBaseException) as error:
             cause = str(error).splitlines()[0].rstrip(".")
             raise Refusal(

@@ -1,4 +1,4 @@
-"""Asking SLURM, through its own commands."""
+"""SLURM's own commands, repeated while its controller is too busy to answer."""
 
 import os
 import re
@@ -14,6 +14,7 @@ from convoy_envs.refusal import Refusal
 Answer = TypeVar("Answer")
 
 PAUSES = (1, 2, 4, 8, 15, 30, 30)  # seconds between tries
+SECONDS_TO_CATCH_UP = 2
 _BUSY = re.compile(
     "Socket timed out|Unable to contact slurm controller|Zero Bytes were transmitted|temporarily un|standby mode"
     "|Communication .* failure|Connection (refused|reset|timed out)|Unexpected message received|rate limit exceeded"
@@ -61,6 +62,37 @@ def ask(program: str, *arguments: str, cluster: str | None = None) -> str:
     environment = {name: value for name, value in os.environ.items() if not name.startswith(ignored)}
     environment["SLURM_TIME_FORMAT"] = "%s"
     return patiently(lambda: run(program, *on_cluster(cluster), *arguments, environment=environment))
+
+
+def submit(script: str, clusters: str | None) -> tuple[str, str | None]:
+    """Submit a script once, also to a controller that is too busy to say whether it has taken it.
+
+    `script` must have a path that no other job has had. SLURM picks one of `clusters`, which is a list or `all`.
+    Returns the job's number and its cluster, which is None for this machine's own.
+    """
+    tried = False
+
+    def attempt() -> tuple[str, str | None]:
+        nonlocal tried
+        if tried and (queued := _look_up(script, clusters)):
+            return queued
+        tried = True
+        answer = run("sbatch", "--parsable", *on_cluster(clusters), script, environment=outside_the_job(os.environ))
+        if not (found := re.search(r"^(\d+)(?:;(\S+))?$", answer, re.MULTILINE)):  # sites add lines of their own
+            raise Declined(f"sbatch named no job, but said {answer!r}.")
+        return found[1], found[2]
+
+    return patiently(attempt)
+
+
+def _look_up(script: str, clusters: str | None) -> tuple[str, str | None] | None:
+    question = ("squeue", "--me", "--all", "--states=all", "--noheader", "--Format=ArrayJobID:|,Cluster:|,Command:")
+    for pause in (0, SECONDS_TO_CATCH_UP):  # a controller that recovers may answer us before it gets to the script
+        time.sleep(pause)
+        queue = ask(*question, cluster=clusters)
+        if found := re.search(rf"^(\d+)\|(.*?)\|{re.escape(script)}$", queue, re.MULTILINE):
+            return found[1], found[2] if clusters else None
+    return None
 
 
 def outside_the_job(environment: Mapping[str, str]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """What a job does: start Ray, run Convoy on it, and queue again if a signal has cut the run short."""
 
+import json
 import signal
 import sys
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ from convoy_envs.refusal import Refusal
 MOST_REQUEUES = 100  # so that a job too short to finish an iteration does not go round for ever
 
 
-def run_job(overrides: Sequence[str]) -> int:
+def run_job(overrides: Sequence[str], most_requeues: int = MOST_REQUEUES) -> int:
     """The run's exit status."""
     with relaying_signals() as children:
         try:
@@ -31,18 +32,18 @@ def run_job(overrides: Sequence[str]) -> int:
             status = SIGNALLED + children.received  # the signal also reached Ray while it was starting
         if children.received not in (None, signal.SIGINT) and status not in (0, REFUSED):
             try:
-                _requeue()
+                _requeue(most_requeues)
             except commands.Declined as declined:
                 print(f"{declined} If the job does not come back, submit it with the same run_dir.", file=sys.stderr)
     return status
 
 
-def _requeue() -> None:
+def _requeue(most: int) -> None:
     # TERM also comes with scancel, and when SLURM requeues a job by itself. The job is then no longer running.
     if commands.own_job("State") != "RUNNING":
         return
-    if commands.restarts() >= MOST_REQUEUES:
-        print(f"The job has been requeued {MOST_REQUEUES} times, and ends here.", flush=True)
+    if commands.restarts() >= most:
+        print(f"The job has been requeued {most} times, and ends here.", flush=True)
         return
     print("Requeueing the job, to resume from its last checkpoint.", flush=True)
     commands.ask("scontrol", "requeue", commands.own_id())
@@ -60,5 +61,17 @@ def _run_from_sbatch(overrides: Sequence[str]) -> int:
     return run_job([*overrides, text_override("run_dir", run_dir.absolute())])
 
 
+def _run_from_sweep(submission: Path, most_requeues: int, number: int) -> int:
+    """The status goes into a file, since many sites keep no record of a job that has ended."""
+    overrides = json.loads((submission / "jobs.json").read_text())[number]
+    status = exit_status(lambda: run_job(overrides, most_requeues))
+    (submission / f"{number}.status").write_text(str(status))
+    return status
+
+
 if __name__ == "__main__":
-    sys.exit(exit_status(lambda: _run_from_sbatch(sys.argv[1:])))
+    match sys.argv[1:]:
+        case ["--of-sweep", folder, requeues, task]:
+            sys.exit(_run_from_sweep(Path(folder), int(requeues), int(task)))
+        case typed:
+            sys.exit(exit_status(lambda: _run_from_sbatch(typed)))
