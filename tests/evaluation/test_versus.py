@@ -12,7 +12,7 @@ from playwright.sync_api import sync_playwright
 
 import convoy
 from convoy import cli
-from convoy.reports.ratings import ratings
+from convoy.evaluation.tournament import ratings
 from convoy.runs.scores import share_interval
 from runs.tools import Child, command, rows, saved, summary, train
 from toy_envs.duels import HANDS

@@ -13,10 +13,10 @@ from playwright.sync_api import sync_playwright
 import convoy
 from convoy.config.schema import ReportConfig
 from convoy.launch import modes
-from convoy.reports import overview, statistics, tables
+from convoy.reports import statistics, tables
 from convoy.reports.caveats import left_out, warnings_about
-from convoy.reports.comparison import Contender, environments, pool
-from convoy.reports.figures import Colours, draw_curves
+from convoy.reports.comparison import Entrant, environments, pool
+from convoy.reports.figures import GroupColours, draw_curves, draw_efficiency
 from convoy.reports.labels import label
 from convoy.reports.records import Record, find_runs
 from convoy.reports.text import for_latex, for_spreadsheet
@@ -115,7 +115,7 @@ def test_a_profile_counts_each_environment_alike():
 def test_the_efficiency_curve_pools_the_normalised_evaluations(sweep):
     runs = [run for run in find_runs(sweep) if run.config]
     envs = environments(runs, label(runs, None), USUAL)
-    figure = overview.draw_efficiency(pool([env.contest for env in envs]), envs, Colours(list(envs[0].groups)))
+    figure = draw_efficiency(pool([env.contest for env in envs]), envs, GroupColours(list(envs[0].groups)))
     steps, scores = figure.axes[0].lines[0].get_data()
     # ppo ends at an IQM of 0.7, and each run was halfway there from the baseline's 0 at half of its steps.
     assert [steps[0], steps[-1], scores[0], scores[-1]] == pytest.approx([20, 40, 0.35, 0.7])
@@ -157,14 +157,14 @@ def test_a_diverged_seed_counts_as_the_worst_and_a_delay_reaches_marl_eval_negat
     runs = find_runs(tmp_path)
     (env,) = environments(runs, label(runs, None), USUAL)
     for of_evaluations in (False, True):
-        steady, risky = draw_curves(env, Colours(list(env.groups)), of_evaluations).axes[0].lines[:2]
+        steady, risky = draw_curves(env, GroupColours(list(env.groups)), of_evaluations).axes[0].lines[:2]
         assert (steady.get_ydata()[-1], risky.get_ydata()[-1]) == pytest.approx((30, 40))
 
 
 def test_a_score_that_is_no_number_counts_as_the_worst():
     runs = [record(score, seed=seed) for seed, score in enumerate([5.0, 2.0, None])]
     (env,) = environments(runs, label(runs, None), USUAL)
-    assert (env.contest.scores(Contender("algo=ppo")).tolist(), left_out(runs, [env])) == ([5, 2, 2], [])
+    assert (env.contest.scores(Entrant("algo=ppo")).tolist(), left_out(runs, [env])) == ([5, 2, 2], [])
 
 
 def test_the_settings_that_differ_stand_beside_the_result(tmp_path):
@@ -341,7 +341,7 @@ def test_a_group_that_misses_an_environment_is_not_pooled():
     runs = [record(1.0), record(2.0, env__name="drone"), record(9.0, algo__name="qmix"), unscored]
     envs = environments(runs, label(runs, None), USUAL)
     pooled = pool([env.contest for env in envs])
-    assert list(pooled.strata) == [Contender("algo=ppo")]
+    assert list(pooled.strata) == [Entrant("algo=ppo")]
     assert "Not pooled, for want of a score in every environment: algo=qmix." in warnings_about(envs, pooled)
     assert [row.status for row in left_out(runs, envs)] == ["no score"]
 

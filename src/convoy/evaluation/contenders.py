@@ -19,28 +19,31 @@ from convoy_envs.batch_env import Actions, BatchEnv, Controller, EnvSpec, Step
 from convoy_envs.refusal import Refusal
 from convoy_envs.trees import choice_sizes, map_tree, zeros
 
-Contender = Path | str  # a checkpoint's folder, or a baseline's name
-
 
 @dataclass(frozen=True)
-class Opponent:
+class Contender:
     """Called with an environment and its copies' seeds, it gives its controller. It can be sent to another process."""
 
-    who: Contender
+    who: Path | str  # a checkpoint's folder, `random`, a baseline's name, or module.function
     greedy: bool = True
+    is_baseline: bool = False  # a baseline's name may have a dot too
     policy: SavedPolicy | None = None  # once it is opened
 
     def __call__(self, env: BatchEnv, seeds: Sequence[int]) -> Controller:
         if policy := self.opened(env.spec).policy:
             return policy.controller(env.copies, self.greedy)
-        if self.who == "random":
+        if (name := str(self.who)) == "random":
             return random_controller(env.spec, seeds)
-        if "." not in (name := str(self.who)):
+        if self.is_baseline or "." not in name:
             return env.baseline(name)
         expose_user_envs()
         return _scripted(locate(name, "opponent"), env.spec)
 
-    def opened(self, spec: EnvSpec) -> "Opponent":
+    @property
+    def is_checkpoint(self) -> bool:
+        return isinstance(self.who, Path)
+
+    def opened(self, spec: EnvSpec) -> "Contender":
         """With its weights in memory, so that it needs its folder no more."""
         if self.policy or isinstance(self.who, str):
             return self
@@ -49,12 +52,12 @@ class Opponent:
         return replace(self, policy=open_policy(self.who, trust=True, like=spec))
 
 
-def opponents_named(plan: Plan, entries: Sequence[str], key: str) -> dict[str, Opponent]:
+def opponents_named(plan: Plan, entries: Sequence[str], key: str) -> dict[str, Contender]:
     """The entries of a config key, by name. A run has its folder's, and a checkpoint RUN@ITERATION."""
-    found: dict[str, Opponent] = {}
+    found: dict[str, Contender] = {}
     for entry in dict.fromkeys(entries):
         try:
-            name, opponent = _from_a_folder(Path(entry), plan) if "/" in entry else (entry, Opponent(entry))
+            name, opponent = _from_a_folder(Path(entry), plan) if "/" in entry else (entry, Contender(entry))
         except Refusal as refusal:
             raise Refusal(f"{key}, at {entry}: {refusal}") from None
         if name in found:
@@ -63,7 +66,7 @@ def opponents_named(plan: Plan, entries: Sequence[str], key: str) -> dict[str, O
     return found
 
 
-def _from_a_folder(folder: Path, plan: Plan) -> tuple[str, Opponent]:
+def _from_a_folder(folder: Path, plan: Plan) -> tuple[str, Contender]:
     from convoy.evaluation.saved import acts_greedily, open_policy, require_trust, run_and_checkpoint
 
     run, checkpoint = run_and_checkpoint(folder)
@@ -71,7 +74,7 @@ def _from_a_folder(folder: Path, plan: Plan) -> tuple[str, Opponent]:
     policy = open_policy(checkpoint.folder, trust=True)
     require_fit(policy.spec, plan.spec)
     name = run.path.name if run.path == folder else f"{run.path.name}@{checkpoint.progress.iteration}"
-    return name, Opponent(checkpoint.folder, acts_greedily(read.config(run.path), checkpoint, policy.grouping))
+    return name, Contender(checkpoint.folder, acts_greedily(read.config(run.path), checkpoint, policy.grouping))
 
 
 def _scripted(function: Callable[..., Any], spec: EnvSpec) -> Controller:
@@ -88,3 +91,6 @@ def _scripted(function: Callable[..., Any], spec: EnvSpec) -> Controller:
         return actions
 
     return control
+
+
+Opponent = Contender

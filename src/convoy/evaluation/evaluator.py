@@ -19,8 +19,8 @@ from convoy.cluster.watchdog import watchdog
 from convoy.config.schema import EvalConfig
 from convoy.data.episodes import Episode, EpisodeTracker
 from convoy.data.seats import seated
-from convoy.evaluation.contenders import Contender, Opponent
-from convoy.evaluation.video import Recorder, check_recording
+from convoy.evaluation.contenders import Contender
+from convoy.evaluation.video import VideoRecorder, check_recording
 from convoy.planning.plan import Plan
 from convoy.runs import console
 from convoy.runs.folder import folder_name
@@ -36,7 +36,7 @@ MOST_PROCESSES = 16
 
 @dataclass(frozen=True)
 class Match:
-    """One policy or baseline on a batch of seeds. It can be sent to another process."""
+    """One contender on a batch of seeds. It can be sent to another process."""
 
     recipe: EnvRecipe
     contender: Contender
@@ -47,8 +47,12 @@ class Match:
     filmed: bool  # its first seed
     paid_alike: Sequence[list[int]] = ()
     most_steps: int | None = None
-    opponent: Opponent | None = None  # who then takes all slots but the contender's `seats`
+    opponent: Contender | None = None  # who then takes all slots but the contender's `seats`
     seats: Sequence[int] = ()
+
+    def __post_init__(self) -> None:
+        if isinstance(self.contender, str):
+            object.__setattr__(self, "contender", Contender(self.contender))
 
     def play(self) -> list[Episode]:
         """The first episode of each seed."""
@@ -75,19 +79,19 @@ class Match:
             recorder.save()
         return [episodes.get(copy) or tracker.close(copy, {"cut_short": 1.0}) for copy in range(env.copies)]
 
-    def recorder(self) -> Recorder | None:
+    def recorder(self) -> VideoRecorder | None:
         if not (self.filmed and self.folder):
             return None
-        return Recorder(self.folder / video_name(self.settings), self.settings.video_fps, self.settings.video_frames)
+        return VideoRecorder(
+            self.folder / video_name(self.settings), self.settings.video_fps, self.settings.video_frames
+        )
 
     def controller(self, env: BatchEnv) -> Controller:
         if self._has_a_policy:
             import torch  # not for baselines, so that their processes start sooner
 
             torch.default_generator.manual_seed(self.seeds[0])
-        if self.opponent is None and isinstance(self.contender, str) and self.contender != "random":
-            return env.baseline(self.contender)  # whose name may be any text
-        ours = Opponent(self.contender, bool(self.settings.greedy))(env, self.seeds)
+        ours = self.contender(env, self.seeds)
         if self.opponent is None:
             return ours
         theirs = self.opponent(env, [seed + 1 for seed in self.seeds])  # two random players must not move alike
@@ -96,7 +100,7 @@ class Match:
 
     @property
     def _has_a_policy(self) -> bool:
-        return any(isinstance(who, Path) for who in (self.contender, self.opponent and self.opponent.who))
+        return any(it.is_checkpoint for it in (self.contender, self.opponent) if it)
 
 
 class Evaluator:
@@ -115,14 +119,25 @@ class Evaluator:
         return result_of(episodes, self.plan.spec.agents, self.plan.grouping)
 
     def play(
-        self, contenders: Mapping[str, Contender], seeds: Sequence[int], folder: Path | None = None
+        self,
+        contenders: Mapping[str, Contender],
+        seeds: Sequence[int],
+        folder: Path | None = None,
+        against: Contender | None = None,
+        seats: Sequence[int] = (),
     ) -> dict[str, list[Episode]]:
         """Each contender's episodes, by seed.
 
         With a `folder`, the environment writes its files there, and a policy may be filmed or shown in a window. Each
-        baseline gets a subfolder.
+        baseline gets a subfolder. With an opponent to play `against`, a contender takes only the slots in `seats`.
         """
-        matches = [(name, match) for name, who in contenders.items() for match in self._matches(who, seeds, folder)]
+        greedy = bool(self.plan.config.eval.greedy)
+        contenders = {k: Contender(it, greedy) if isinstance(it, Path) else it for k, it in contenders.items()}
+        matches = [
+            (name, replace(match, opponent=against, seats=seats))
+            for name, contender in contenders.items()
+            for match in self._matches(contender, seeds, folder)
+        ]
         printed_at = time.monotonic()
         episodes: dict[str, list[Episode]] = {name: [] for name in contenders}
         with interruptible():
@@ -134,18 +149,6 @@ class Evaluator:
                     printed_at = time.monotonic()
                     console.say(f"Evaluated {done} of {total} episodes ({name}).")
         return episodes
-
-    def play_against(
-        self, ours: Opponent, theirs: Opponent, seats: Sequence[int], seeds: Sequence[int]
-    ) -> list[Episode]:
-        """The episodes by seed, with `ours` in the `seats` and `theirs` in all others."""
-        settings = self.plan.config.eval.model_copy(update={"greedy": ours.greedy})
-        matches = [
-            replace(it, opponent=theirs, seats=seats, settings=settings) for it in self._matches(ours.who, seeds)
-        ]
-        with interruptible():
-            played = self._map(Match.play, map(self._placed, matches, range(len(matches))))
-            return [episode for batch in played for episode in batch]
 
     def check_video(self) -> None:
         settings = self.plan.config.eval
@@ -159,9 +162,9 @@ class Evaluator:
         first_copy = self.plan.shares.copies + order * self.plan.recipe.one_per_process
         return replace(match, recipe=match.recipe.at(first_copy=first_copy))
 
-    def _matches(self, contender: Contender, seeds: Sequence[int], folder: Path | None = None) -> Iterator[Match]:
+    def _matches(self, contender: Contender, seeds: Sequence[int], folder: Path | None) -> Iterator[Match]:
         config = self.plan.config
-        on_show = folder is not None and isinstance(contender, Path)
+        on_show = folder is not None and contender.is_checkpoint
         for start in range(0, len(seeds), self._batch):
             yield Match(
                 self.plan.recipe if on_show else without_window(self.plan.recipe),
@@ -169,7 +172,7 @@ class Evaluator:
                 seeds[start : start + self._batch],
                 config.eval,
                 config.limits.hang_seconds,
-                folder and (folder if on_show else folder / folder_name(str(contender))),
+                folder and (folder if on_show else folder / folder_name(str(contender.who))),
                 filmed=on_show and config.eval.video and start == 0,
                 paid_alike=self.plan.paid_alike,
                 most_steps=self.plan.most_episode_steps,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from convoy.evaluation.contenders import Contender, Opponent
+from convoy.evaluation.contenders import Contender
 from convoy.evaluation.evaluator import Evaluator, video_name
 from convoy.evaluation.versus import opponents_of, strength, versus
 from convoy.planning.plan import Plan
@@ -12,9 +12,8 @@ from convoy.plugin import EnvPlugin, plugin_of
 from convoy.reports.verdict import verdict
 from convoy.runs import console
 from convoy.runs.checkpoints import Checkpoint, Checkpoints
-from convoy.runs.files import FORMAT, write_json
+from convoy.runs.files import FORMAT, replacing, write_json
 from convoy.runs.folder import RunFolder
-from convoy.runs.replacing import replacing
 from convoy.runs.scores import difference
 from convoy.seeds import Stream, episode_seeds
 
@@ -28,7 +27,6 @@ def evaluate_checkpoint(
     if not config.eval.episodes:
         return outcome
     console.say(f"Evaluating the policy of iteration {progress.iteration} ({progress.env_steps:,} env steps).")
-    evaluator = evaluator.playing(checkpoint.plays_greedily(config.eval.greedy))
     destination = run.path / config.eval.folder
     run.require_ours()
     with replacing(destination, keep_in=None if config.eval.name else run.path / "evals") as folder:
@@ -49,14 +47,15 @@ def _results(evaluator: Evaluator, checkpoint: Checkpoint, folder: Path) -> tupl
     """The policy's, and each baseline's by name."""
     config, grouping = evaluator.plan.config, evaluator.plan.grouping
     seeds = episode_seeds(config.seed, Stream.FINAL_EPISODES, config.eval.episodes)
-    contenders: dict[str, Contender] = {"policy": checkpoint.folder, **{name: name for name in config.env.baselines}}
+    trained = Contender(checkpoint.folder, checkpoint.plays_greedily(config.eval.greedy))
+    contenders = {"policy": trained} | {name: Contender(name, is_baseline=True) for name in config.env.baselines}
     episodes = evaluator.play(contenders, seeds, folder)
     ours = episodes.pop("policy")
-    policy: dict[str, Any] = evaluator.score(ours) | {"seeds": seeds, "greedy": config.eval.greedy}
-    policy |= strength(evaluator, checkpoint.folder, opponents_of(evaluator.plan), seeds)
+    policy: dict[str, Any] = evaluator.score(ours) | {"seeds": seeds, "greedy": trained.greedy}
+    policy |= strength(evaluator, trained, opponents_of(evaluator.plan), seeds)
     if "versus" in policy and config.eval.opponents is None and (oldest := _oldest_before(checkpoint)):
-        now, then = (Opponent(it.folder, policy["greedy"]) for it in (checkpoint, oldest))
-        policy["versus"][f"earlier@{oldest.progress.iteration}"] = versus(evaluator, now, then, seeds)
+        earlier = Contender(oldest.folder, trained.greedy)
+        policy["versus"][f"earlier@{oldest.progress.iteration}"] = versus(evaluator, trained, earlier, seeds)
     if config.eval.video:
         policy["video_file"] = video_name(config.eval)
     baselines = {

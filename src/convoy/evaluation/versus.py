@@ -12,7 +12,7 @@ from convoy.adapters.build import EnvRecipe
 from convoy.config.algorithms import TrainerConfig
 from convoy.data.episodes import Episode
 from convoy.data.seats import FIGURES, outcome
-from convoy.evaluation.contenders import Opponent, opponents_named
+from convoy.evaluation.contenders import Contender, opponents_named
 from convoy.evaluation.evaluator import Evaluator, try_out
 from convoy.planning.plan import Plan
 from convoy.runs.scores import interval, share_interval
@@ -20,7 +20,7 @@ from convoy_envs.batch_env import Step
 from convoy_envs.refusal import Refusal
 
 
-def opponents_of(plan: Plan) -> dict[str, Opponent]:
+def opponents_of(plan: Plan) -> dict[str, Contender]:
     """Those that `eval.opponents` names, or else random play, the environment's baselines and the fixed opponents."""
     config = plan.config
     if not plan.grouping.is_competitive:
@@ -33,13 +33,13 @@ def opponents_of(plan: Plan) -> dict[str, Opponent]:
     return opponents_named(plan, usual, "opponents.runs")
 
 
-def require_seats(plan: Plan, opponents: Mapping[str, Opponent]) -> None:
+def require_seats(plan: Plan, opponents: Mapping[str, Contender]) -> None:
     """Refuse now an opponent that the environment does not know."""
-    if scripted := {name: it for name, it in opponents.items() if isinstance(it.who, str) and it.who != "random"}:
+    if scripted := {name: it for name, it in opponents.items() if not it.is_checkpoint and it.who != "random"}:
         try_out(plan.recipe, partial(_take_a_seat, scripted))
 
 
-def _take_a_seat(opponents: Mapping[str, Opponent], recipe: EnvRecipe) -> None:
+def _take_a_seat(opponents: Mapping[str, Contender], recipe: EnvRecipe) -> None:
     with closing(recipe.batch(1, state=False)) as env:
         for name, opponent in opponents.items():
             try:
@@ -53,14 +53,15 @@ def outcomes(episodes: Sequence[Episode], side: list[int], teams: Collection[lis
     return np.array([list(outcome(episode.returns, side, teams).values()) for episode in episodes])
 
 
-def versus(evaluator: Evaluator, ours: Opponent, theirs: Opponent, seeds: Sequence[int]) -> dict[str, Any]:
+def versus(evaluator: Evaluator, ours: Contender, theirs: Contender, seeds: Sequence[int]) -> dict[str, Any]:
     """The means over all sides that learn, and in `sides` those of each.
 
     Each side gets the same seeds, so that the luck of the deal cancels out.
     """
     grouping, by_side = evaluator.plan.grouping, {}
     for name, side in grouping.learning_teams.items():
-        by_side[name] = outcomes(evaluator.play_against(ours, theirs, side, seeds), side, grouping.teams.values())
+        (episodes,) = evaluator.play({f"as {name}": ours}, seeds, against=theirs, seats=side).values()
+        by_side[name] = outcomes(episodes, side, grouping.teams.values())
     sides = {name: _summary(results[None]) for name, results in by_side.items()}
     return _summary(np.array(list(by_side.values()))) | {"sides": sides}
 
@@ -74,11 +75,11 @@ def _summary(results: np.ndarray) -> dict[str, Any]:
 
 
 def strength(
-    evaluator: Evaluator, checkpoint: Path, opponents: Mapping[str, Opponent], seeds: Sequence[int]
+    evaluator: Evaluator, ours: Contender, opponents: Mapping[str, Contender], seeds: Sequence[int]
 ) -> dict[str, Any]:
     """What an evaluation's result gains in a competitive run. `versus/FIGURE` is the mean over the opponents."""
     plan = evaluator.plan
-    ours = Opponent(checkpoint, bool(plan.config.eval.greedy))
+    ours = Contender(ours, bool(plan.config.eval.greedy)) if isinstance(ours, Path) else ours
     found: dict[str, Any] = {}
     if results := {name: versus(evaluator, ours, theirs, seeds) for name, theirs in opponents.items()}:
         found = {f"versus/{name}": float(np.mean([it[name] for it in results.values()])) for name in FIGURES}
@@ -87,8 +88,8 @@ def strength(
     return found if exact is None else found | {"exploitability": exact}
 
 
-def _exploitability(plan: Plan, ours: Opponent) -> float | None:
-    # With a memory, a situation alone does not tell what the policy does. RLlib's own algorithms give no chances.
+def _exploitability(plan: Plan, ours: Contender) -> float | None:
+    # With a memory, a state alone does not tell what the policy does. RLlib's own algorithms give no chances.
     config, recipe = plan.config, plan.recipe
     if not recipe.can_tell_exploitability or config.model.memory or not isinstance(config.algo, TrainerConfig):
         return None

@@ -28,7 +28,7 @@ def check_recording(recipe: EnvRecipe, video_format: str) -> None:
             raise Refusal(f"{refusal} Or set eval.video=false.") from None
 
 
-class Recorder:
+class VideoRecorder:
     """Keeps evenly spaced frames of an episode whose length is not known beforehand."""
 
     def __init__(self, file: Path, fps: int, most_frames: int) -> None:

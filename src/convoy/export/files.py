@@ -19,9 +19,8 @@ from convoy.export.graph import ExportGraph, PolicyGraph, torch_dtype
 from convoy.export.ports import Ports, describe_policy
 from convoy.planning.plan import recipe_of
 from convoy.runs import console
-from convoy.runs.files import exactly, write_json
+from convoy.runs.files import exactly, replacing, write_json
 from convoy.runs.policy_files import SavedActors
-from convoy.runs.replacing import replacing
 from convoy.stored import read
 from convoy_envs.refusal import Refusal
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from convoy.reports.comparison import Contender, Contest, Environment
+from convoy.reports.comparison import Contest, Entrant, Environment
 from convoy.reports.records import Record
 from convoy.reports.verdict import flattered
 
@@ -29,7 +29,7 @@ def warnings_about(environments: Sequence[Environment], pooled: Contest | None) 
     contests = [env.contest for env in environments if env.contest.strata]
     if len(contests) > 1:
         groups = {who.name for contest in contests for who in contest.strata if not who.is_baseline}
-        if absent := sorted(name for name in groups if not pooled or Contender(name) not in pooled.strata):
+        if absent := sorted(name for name in groups if not pooled or Entrant(name) not in pooled.strata):
             found.append(f"Not pooled, for want of a score in every environment: {_some(absent)}.")
         if pooled and any(len(set(map(len, strata))) > 1 for strata in pooled.strata.values()):
             found.append("The number of seeds differs by environment, so some weigh more in the pooled score.")

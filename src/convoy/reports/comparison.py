@@ -18,7 +18,9 @@ VERSUS = "versus/return"
 SUMS = {True: "with a team's shared reward counted once", False: "summed over the agents"}  # by `shared_reward`
 
 
-class Contender(NamedTuple):
+class Entrant(NamedTuple):
+    """A group of runs, or a baseline."""
+
     name: str
     is_baseline: bool = False
 
@@ -30,8 +32,8 @@ class Contest:
     title: str
     metric: str
     goal: str
-    strata: dict[Contender, list[Scores]]  # by environment, a score for each seed
-    diverged: dict[Contender, int] = field(default_factory=dict)  # how many of each one's scores are such runs'
+    strata: dict[Entrant, list[Scores]]  # by environment, a score for each seed
+    diverged: dict[Entrant, int] = field(default_factory=dict)  # how many of each one's scores are such runs'
     summed: str = ""  # which sum the metric is, if it is a return
     settings: dict[str, dict[str, str]] = field(default_factory=dict)  # by group, those in which the groups differ
 
@@ -40,28 +42,28 @@ class Contest:
         return 1 if self.goal == "max" else -1
 
     @cached_property
-    def standings(self) -> dict[Contender, Estimate]:
+    def standings(self) -> dict[Entrant, Estimate]:
         """The interquartile means, best first."""
-        estimates = {contender: pooled_iqm(strata) for contender, strata in self.strata.items()}
+        estimates = {entrant: pooled_iqm(strata) for entrant, strata in self.strata.items()}
         return dict(sorted(estimates.items(), key=lambda entry: -self.sign * entry[1].value))
 
     @cached_property
-    def shown(self) -> list[Contender]:
+    def shown(self) -> list[Entrant]:
         """The best groups and the baselines, best first."""
-        groups = [contender for contender in self.standings if not contender.is_baseline][:MOST_GROUPS]
-        return [contender for contender in self.standings if contender.is_baseline or contender in groups]
+        groups = [entrant for entrant in self.standings if not entrant.is_baseline][:MOST_GROUPS]
+        return [entrant for entrant in self.standings if entrant.is_baseline or entrant in groups]
 
     @property
     def extremes(self) -> tuple[float, float]:
         """The worst score and the best."""
-        seen = np.concatenate([self.scores(contender) for contender in self.strata])
+        seen = np.concatenate([self.scores(entrant) for entrant in self.strata])
         return (seen.min(), seen.max()) if self.goal == "max" else (seen.max(), seen.min())
 
-    def scores(self, contender: Contender) -> Scores:
-        return np.concatenate(self.strata[contender])
+    def scores(self, entrant: Entrant) -> Scores:
+        return np.concatenate(self.strata[entrant])
 
-    def beats(self, first: Contender, second: Contender) -> Estimate:
-        ours, theirs = ([self.sign * scores for scores in self.strata[contender]] for contender in (first, second))
+    def beats(self, first: Entrant, second: Entrant) -> Estimate:
+        ours, theirs = ([self.sign * scores for scores in self.strata[entrant]] for entrant in (first, second))
         return probability_of_improvement(ours, theirs)
 
 
@@ -115,13 +117,13 @@ def environments(runs: Sequence[Record], labels: Labels, settings: ReportConfig)
         metric, goal = _criterion(members, settings)
         groups = dict(sorted(split(members, labels.group.__getitem__).items()))
         scored = _among(groups, by_run := scores_of(members, metric, goal))
-        scores = {Contender(name): [by_run[run] for run in group] for name, group in scored.items()}
+        scores = {Entrant(name): [by_run[run] for run in group] for name, group in scored.items()}
         for name in dict.fromkeys(name for run in members for name in run.baselines):
             # Runs with the same seed played a baseline on the same episodes, so count those once.
             by_seed = {str(run.config["seed"]): s for run in members if (s := run.score(metric, name)) is not None}
-            scores[Contender(name, is_baseline=True)] = list(by_seed.values())
+            scores[Entrant(name, is_baseline=True)] = list(by_seed.values())
         strata = {who: [np.array(values)] for who, values in scores.items() if values}
-        diverged = {Contender(name): sum(run.diverged(metric) for run in group) for name, group in scored.items()}
+        diverged = {Entrant(name): sum(run.diverged(metric) for run in group) for name, group in scored.items()}
         sums = {SUMS[bool(run.config.get("shared_reward"))] for run in by_run if "return" in metric.split("/")}
         contest = Contest(title, metric, goal, strata, diverged, ", or ".join(sorted(sums)), differing_settings(scored))
         found.append(Environment(groups, contest))
@@ -133,13 +135,13 @@ def pool(contests: Sequence[Contest]) -> Contest | None:
     contests = [contest for contest in contests if contest.strata]
     if len(contests) < 2:
         return None
-    strata: dict[Contender, list[Scores]] = {
+    strata: dict[Entrant, list[Scores]] = {
         who: [] for who in contests[0].strata if all(who in contest.strata for contest in contests)
     }
     for contest in contests:
-        for contender, scores in strata.items():
-            scores.append(normalised(contest.scores(contender), *contest.extremes))
-    if all(contender.is_baseline for contender in strata):
+        for entrant, scores in strata.items():
+            scores.append(normalised(contest.scores(entrant), *contest.extremes))
+    if all(entrant.is_baseline for entrant in strata):
         return None
     diverged = {who: sum(contest.diverged.get(who, 0) for contest in contests) for who in strata}
     return Contest(f"All {len(contests)} environments", "normalised score", "max", strata, diverged)

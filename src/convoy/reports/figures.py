@@ -1,22 +1,26 @@
-"""Each environment's learning curves and scores, drawn once for the page and for PDF."""
+"""Every figure: a report's scores, curves and summaries (Agarwal et al. 2021), and a single run's learning curve."""
 
 import base64
 import io
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from convoy.reports.comparison import MOST_GROUPS, Contender, Contest, Environment
-from convoy.reports.statistics import Scores, band
+from convoy.reports.caveats import STEPS_TOLERANCE
+from convoy.reports.comparison import MOST_GROUPS, VERSUS, Contest, Entrant, Environment
+from convoy.reports.records import Record
+from convoy.reports.statistics import Scores, band, normalised, performance_profile
 from convoy.reports.text import printable
 
 WIDTH = 9.5  # inches
@@ -52,7 +56,7 @@ def save(figure: Figure, pdf: Path) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
 
 
-class Colours:
+class GroupColours:
     """A group has one colour in all figures, as long as there are enough."""
 
     def __init__(self, groups: Sequence[str]) -> None:
@@ -63,16 +67,16 @@ class Colours:
         return {name: f"C{index}" for index, name in enumerate(names)}
 
 
-def draw_scores(contest: Contest, colours: Colours) -> Figure:
-    """A row for each contender: its runs, their interquartile mean, and its interval."""
-    labels = [wrapped(contender.name) for contender in contest.shown]
+def draw_scores(contest: Contest, colours: GroupColours) -> Figure:
+    """A row for each entrant: its runs, their interquartile mean, and its interval."""
+    labels = [_wrapped(entrant.name) for entrant in contest.shown]
     lines = max(label.count("\n") + 1 for label in labels)
     figure = Figure(figsize=(WIDTH, 0.8 + len(labels) * (0.14 + 0.14 * lines)))
     axes = figure.subplots()
-    palette = colours.among([contender.name for contender in contest.shown if not contender.is_baseline])
-    for row, contender in enumerate(contest.shown):
-        value, low, high = contest.standings[contender]
-        colour, scores = GREY if contender.is_baseline else palette[contender.name], contest.scores(contender)
+    palette = colours.among([entrant.name for entrant in contest.shown if not entrant.is_baseline])
+    for row, entrant in enumerate(contest.shown):
+        value, low, high = contest.standings[entrant]
+        colour, scores = GREY if entrant.is_baseline else palette[entrant.name], contest.scores(entrant)
         if low is not None and high is not None:
             axes.barh(row, high - low, 0.6, low, color=colour, alpha=0.3)
         axes.plot(scores, np.full(len(scores), row), ".", color=colour, markersize=4)
@@ -85,10 +89,10 @@ def draw_scores(contest: Contest, colours: Colours) -> Figure:
     return figure
 
 
-def draw_curves(env: Environment, colours: Colours, of_evaluations: bool = False) -> Figure | None:
+def draw_curves(env: Environment, colours: GroupColours, of_evaluations: bool = False) -> Figure | None:
     """Over env steps and over time. None if no run has logged the metric."""
     contest = env.contest
-    ranked = [contender.name for contender in contest.standings if not contender.is_baseline]
+    ranked = [entrant.name for entrant in contest.standings if not entrant.is_baseline]
     names = [name for name in dict.fromkeys([*ranked, *env.groups]) if name in env.groups][:MOST_GROUPS]
     curves = {name: found for name in names if (found := _curves(env, name, of_evaluations))}
     if not curves:
@@ -98,22 +102,130 @@ def draw_curves(env: Environment, colours: Colours, of_evaluations: bool = False
         for name, runs in curves.items():
             unfinished = all(run.status not in ENDED for run in env.groups[name])
             line = _draw_band(axes, [curve[:, [column, 2]] for curve in runs], palette[name])
-            legend[Contender(name + " (unfinished)" * unfinished)] = line
-        for baseline, dashes in zip([who for who in contest.shown if who.is_baseline], cycle(DASHES)):
-            legend[baseline] = axes.axhline(contest.standings[baseline].value, color=GREY, ls=dashes, linewidth=1)
+            legend[Entrant(name + " (unfinished)" * unfinished)] = line
+        legend |= _draw_baselines(
+            axes, {it.name: contest.standings[it].value for it in contest.shown if it.is_baseline}
+        )
         axes.set_xlabel(("env steps", "seconds of training")[column])
         axes.xaxis.set_major_formatter(EngFormatter(sep="") if column == 0 else "{x:,g}")
         axes.set_xlim(left=0)
         axes.grid()
     figure.axes[0].set_ylabel(f"{printable(contest.metric)} in {'evaluation' if of_evaluations else 'training'}")
-    return with_legend(figure, legend)
+    return _with_legend(figure, legend)
 
 
-def with_legend(figure: Figure, legend: dict[Contender, matplotlib.lines.Line2D]) -> Figure:
-    labels = [wrapped(contender.name) for contender in legend]
-    columns = 4 if max(map(len, labels)) <= 28 else 2
+def draw_profiles(contest: Contest, colours: GroupColours) -> Figure | None:
+    """For each group, the share of its runs that score better than each threshold."""
+    if not (palette := _palette(contest, colours)):
+        return None
+    worst, best = contest.extremes
+    margin = 0.02 * (best - worst) or 0.5 * contest.sign
+    thresholds = np.linspace(worst - margin, best + margin, 2 * POINTS)
+    axes, legend = Figure().subplots(), {}
+    for who, colour in palette.items():
+        strata = [contest.sign * scores for scores in contest.strata[who]]
+        legend[who] = _draw_line(axes, thresholds, performance_profile(strata, contest.sign * thresholds), colour)
+    axes.set(xlabel=printable(contest.metric), ylabel="share of the runs that are better", xlim=thresholds[[0, -1]])
+    axes.grid()
+    return _with_legend(axes.figure, legend)  # type: ignore[arg-type]
+
+
+def draw_improvement(contest: Contest, colours: GroupColours) -> Figure | None:
+    """The probability that a run of the best group beats one of each other group."""
+    if len(palette := _palette(contest, colours)) < 2:
+        return None
+    first, *others = palette
+    figure = Figure(figsize=(WIDTH, 0.9 + 0.3 * len(others)))
+    axes = figure.subplots()
+    for row, other in enumerate(others):
+        value, low, high = contest.beats(first, other)
+        if low is not None and high is not None:
+            axes.barh(row, high - low, 0.6, low, color=palette[other], alpha=0.3)
+        axes.vlines(value, row - 0.3, row + 0.3, color="black", linewidth=1.5)
+    axes.axvline(0.5, color="grey", linestyle=":", linewidth=1)
+    axes.set_yticks(range(len(others)), [_wrapped(other.name) for other in others])
+    axes.set(
+        xlim=(-0.02, 1.02), ylim=(len(others) - 0.5, -0.5), xlabel=f"probability that {_wrapped(first.name)} is better"
+    )
+    return figure
+
+
+def draw_efficiency(pooled: Contest, environments: Sequence[Environment], colours: GroupColours) -> Figure | None:
+    """The normalised scores of the evaluations during training, pooled. None unless some group has them everywhere."""
+    environments = [env for env in environments if env.contest.strata]
+    palette = _palette(pooled, colours)
+    curves = {who: [_normalised_curves(env, who) for env in environments] for who in palette}
+    if not (curves := {who: by_env for who, by_env in curves.items() if all(by_env)}):
+        return None
+    budgets = np.max([[max(it[-1, 0] for it in own) for own in by_env] for by_env in curves.values()], axis=0)
+    in_steps = budgets.max() <= STEPS_TOLERANCE * budgets.min()
+    axes, legend = Figure().subplots(), {}
+    for who, by_env in curves.items():
+        scaled = [
+            [it / [1 if in_steps else budget, 1] for it in own] for own, budget in zip(by_env, budgets, strict=True)
+        ]
+        start, end = (max(it[place, 0] for own in scaled for it in own) for place in (0, -1))
+        grid = np.linspace(start, end, POINTS if end > start else 1)
+        strata = [np.stack([np.interp(grid, *it.T) for it in own], axis=1) for own in scaled]
+        legend[who] = _draw_line(axes, grid, band(*strata), palette[who])
+    axes.set(xlabel="env steps" if in_steps else "share of each environment's longest run", ylabel=pooled.metric)
+    axes.xaxis.set_major_formatter(EngFormatter(sep="") if in_steps else PercentFormatter(1))
+    axes.set_xlim(left=0)
+    axes.grid()
+    return _with_legend(axes.figure, legend)  # type: ignore[arg-type]
+
+
+def _normalised_curves(env: Environment, who: Entrant) -> list[Scores]:
+    """For each scored run that was evaluated during training, [points, 2] env steps and scores."""
+    curves = [env.curve(run, of_evaluations=True) for run in env.scored[who.name]]
+    return [np.stack([it[:, 0], normalised(it[:, 2], *env.contest.extremes)], axis=1) for it in curves if len(it)]
+
+
+def _palette(contest: Contest, colours: GroupColours) -> dict[Entrant, str]:
+    """The groups to draw, best first."""
+    groups = [who for who in contest.shown if not who.is_baseline]
+    by_name = colours.among([who.name for who in groups])
+    return {who: by_name[who.name] for who in groups}
+
+
+def draw_run(run_dir: Path, title: str, metric: str, results: Mapping[str, Mapping[str, Any]]) -> None:
+    """Write `curve.png`, of `metric` or else of the return. `results` has the policy's and the baselines' scores."""
+    run = Record(run_dir.name, run_dir)
+
+    def is_logged(name: str) -> bool:
+        return any(len(run.curve(name, of_evaluations)) for of_evaluations in (False, True))
+
+    if metric == "return" and ("versus" in results.get("policy", {}) or is_logged(VERSUS)):
+        metric = VERSUS  # the sum over all sides says nothing of their strength
+    elif not is_logged(metric):
+        metric = "return"
+    with drawing():
+        axes, legend = Figure().subplots(), {}
+        for label, of_evaluations, style in (("training episodes", False, "C0-"), ("checkpoints", True, "C1o")):
+            if len(curve := run.curve(metric, of_evaluations)):
+                (legend[Entrant(label)],) = axes.plot(curve[:, 0], curve[:, 2], style, markersize=4)
+        scores = {name: result[metric] for name, result in results.items() if result.get(metric) is not None}
+        if "policy" in scores:
+            legend[Entrant("final evaluation")] = axes.axhline(scores.pop("policy"), color="C1", linewidth=1)
+        legend |= _draw_baselines(axes, scores)
+        axes.set(title=printable(title), xlabel="env steps", ylabel=printable(metric))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.grid()
+        _with_legend(axes.figure, legend).savefig(run_dir / "curve.png", dpi=120)  # type: ignore[arg-type]
+
+
+def _draw_baselines(axes: Axes, scores: Mapping[str, float]) -> dict[Entrant, Line2D]:
+    return {
+        Entrant(name, is_baseline=True): axes.axhline(score, color=GREY, ls=dashes, linewidth=1)
+        for (name, score), dashes in zip(scores.items(), cycle(DASHES))
+    }
+
+
+def _with_legend(figure: Figure, legend: dict[Entrant, Line2D]) -> Figure:
+    labels = [_wrapped(entrant.name) for entrant in legend]
+    columns = 4 if max(map(len, labels), default=0) <= 28 else 2
     figure.legend(legend.values(), labels, loc="outside lower center", ncols=columns, frameon=False, handlelength=3)
-    lines = max(label.count("\n") + 1 for label in labels) * -(-len(labels) // columns)
+    lines = max((label.count("\n") + 1 for label in labels), default=0) * -(-len(labels) // columns)
     figure.set_size_inches(WIDTH, 3.2 + 0.2 * lines)
     return figure
 
@@ -124,16 +236,14 @@ def _curves(env: Environment, group: str, of_evaluations: bool) -> list[Scores]:
     return [curve for run in runs if len(curve := env.curve(run, of_evaluations))]
 
 
-def _draw_band(axes: Axes, curves: Sequence[Scores], colour: str) -> matplotlib.lines.Line2D:
+def _draw_band(axes: Axes, curves: Sequence[Scores], colour: str) -> Line2D:
     """`curves` are [points, 2]. A run that has ended keeps its last value, so the band never loses a seed."""
     start, end = max(curve[0, 0] for curve in curves), max(curve[-1, 0] for curve in curves)
     grid = np.linspace(start, end, POINTS if end > start else 1)
-    return draw_line(axes, grid, band(np.stack([_on_grid(curve, grid) for curve in curves], axis=1)), colour)
+    return _draw_line(axes, grid, band(np.stack([_on_grid(curve, grid) for curve in curves], axis=1)), colour)
 
 
-def draw_line(
-    axes: Axes, grid: Scores, estimate: tuple[Scores, Scores, Scores], colour: str
-) -> matplotlib.lines.Line2D:
+def _draw_line(axes: Axes, grid: Scores, estimate: tuple[Scores, Scores, Scores], colour: str) -> Line2D:
     middle, low, high = estimate
     axes.fill_between(grid, low, high, color=colour, alpha=0.2, linewidth=0)
     return axes.plot(grid, middle, color=colour, marker="" if len(grid) > 1 else "o")[0]
@@ -150,5 +260,5 @@ def _on_grid(curve: Scores, grid: Scores) -> Scores:
     return values
 
 
-def wrapped(name: str) -> str:
+def _wrapped(name: str) -> str:
     return textwrap.fill(printable(name), 56, max_lines=3, placeholder=" ...")

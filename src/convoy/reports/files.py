@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from convoy.config.schema import ReportConfig
-from convoy.reports import figures, overview, tables, text
+from convoy.reports import figures, tables, text
 from convoy.reports.caveats import left_out, warnings_about
 from convoy.reports.comparison import Contest, Environment, environments, pool
 from convoy.reports.labels import label
@@ -14,8 +14,7 @@ from convoy.reports.marl_eval import as_marl_eval
 from convoy.reports.pages import render
 from convoy.reports.records import Record, find_runs
 from convoy.runs import console
-from convoy.runs.files import write_json, write_text
-from convoy.runs.replacing import replacing
+from convoy.runs.files import replacing, write_json, write_text
 from convoy_envs.refusal import Refusal
 
 FIGURES = "report_figures"
@@ -62,7 +61,7 @@ def write_report(root: Path, group_by: Sequence[str] | None, settings: ReportCon
 
 
 def _sections(envs: Sequence[Environment], pooled: Contest | None, folder: Path) -> list[PageSection]:
-    colours = figures.Colours([name for env in envs for name in env.groups])
+    colours = figures.GroupColours([name for env in envs for name in env.groups])
     sections = []
     for number, env in enumerate([Environment({}, pooled), *envs] if pooled else envs, start=1):
         stem = f"{number}-{re.sub(r'[^A-Za-z0-9]+', '-', env.contest.title)[:60].strip('-')}"
@@ -72,10 +71,10 @@ def _sections(envs: Sequence[Environment], pooled: Contest | None, folder: Path)
             "evaluations": figures.draw_curves(env, colours, of_evaluations=True),
         }
         if env.contest is pooled or not pooled:
-            drawn["profiles"] = overview.draw_profiles(env.contest, colours)
-            drawn["improvement"] = overview.draw_improvement(env.contest, colours)
+            drawn["profiles"] = figures.draw_profiles(env.contest, colours)
+            drawn["improvement"] = figures.draw_improvement(env.contest, colours)
         if env.contest is pooled:
-            drawn["efficiency"] = overview.draw_efficiency(pooled, envs, colours)
+            drawn["efficiency"] = figures.draw_efficiency(pooled, envs, colours)
         saved = {kind: figures.save(figure, folder / f"{stem}-{kind}.pdf") for kind, figure in drawn.items() if figure}
         sections.append(PageSection(env.contest, saved, env.groups, env.scores))
     return sections

@@ -3,8 +3,8 @@
 A stratum is one environment's scores, one for each seed. A bootstrap draws seeds anew within each stratum.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,8 +26,9 @@ class Estimate(NamedTuple):
 
 def iqm(scores: Scores) -> Scores:
     """The mean along the last axis, without the lowest and the highest quarter (rounded down)."""
-    count = scores.shape[-1]
-    return np.sort(scores)[..., count // 4 : count - count // 4].mean(-1)
+    from scipy.stats import trim_mean  # slow to import, and a single run's curve needs none of it
+
+    return np.asarray(trim_mean(scores, 0.25, axis=-1))
 
 
 def normalised(scores: Scores, worst: float, best: float) -> Scores:
@@ -36,9 +37,9 @@ def normalised(scores: Scores, worst: float, best: float) -> Scores:
 
 
 def pooled_iqm(strata: Sequence[Scores]) -> Estimate:
-    generator = np.random.default_rng(0)
-    redrawn = [generator.choice(np.sort(scores), (RESAMPLES, len(scores))) for scores in strata]
-    return _estimate(float(iqm(np.concatenate(strata))), iqm(np.concatenate(redrawn, axis=1)), strata)
+    in_order = [np.sort(scores) for scores in strata]  # so that the interval does not depend on the runs' names
+    value, low, high = map(float, _bootstrap(_pooled_iqm, in_order, RESAMPLES))
+    return Estimate(value, low, high) if _has_several_seeds(strata) else Estimate(value)
 
 
 def probability_of_improvement(ours: Sequence[Scores], theirs: Sequence[Scores]) -> Estimate:
@@ -47,34 +48,43 @@ def probability_of_improvement(ours: Sequence[Scores], theirs: Sequence[Scores])
     shares, redrawn = [], []
     for first, second in zip(ours, theirs, strict=True):
         wins = (np.sign(first[:, None] - second) + 1) / 2  # [n, m]
-        # Drawing seeds anew only changes how often each is counted.
+        # Drawing seeds anew only changes how often each is counted. SciPy would compare all pairs again at each draw.
         left, right = (generator.multinomial(n, [1 / n] * n, RESAMPLES) / n for n in wins.shape)  # [R, n], [R, m]
         shares.append(wins.mean())
         redrawn.append((left @ wins * right).sum(-1))
-    return _estimate(float(np.mean(shares)), np.mean(redrawn, axis=0), [*ours, *theirs])
+    interval = np.percentile(np.mean(redrawn, axis=0), PERCENTILES).tolist()
+    return Estimate(float(np.mean(shares)), *(interval if _has_several_seeds([*ours, *theirs]) else ()))
 
 
 def band(*strata: Scores) -> tuple[Scores, Scores, Scores]:
     """From each stratum's [points, seeds], the pooled interquartile mean and its interval at each point."""
-    low, high = np.percentile(iqm(np.concatenate(_redrawn(strata), axis=-1)), PERCENTILES, axis=1)
-    return iqm(np.concatenate(strata, axis=1)), low, high
+    return _bootstrap(_pooled_iqm, strata, BAND_RESAMPLES)
 
 
 def performance_profile(strata: Sequence[Scores], thresholds: Scores) -> tuple[Scores, Scores, Scores]:
     """At each threshold, the share of the runs above it, with its interval. Each environment counts alike."""
-    above = [scores > thresholds[:, None] for scores in strata]  # each [points, seeds]
-    redrawn = np.mean([each.mean(-1) for each in _redrawn(above)], axis=0)
-    low, high = np.percentile(redrawn, PERCENTILES, axis=1)
-    return np.mean([each.mean(-1) for each in above], axis=0), low, high
+    above = [(scores > thresholds[:, None]).astype(np.float64) for scores in strata]  # each [points, seeds]
+    return _bootstrap(lambda drawn: np.mean([it.mean(-1) for it in drawn], axis=0), above, BAND_RESAMPLES)
 
 
-def _redrawn(strata: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
-    """Each [points, seeds] as [points, resamples, seeds]."""
-    generator = np.random.default_rng(0)
-    return [it[:, generator.integers(it.shape[1], size=(BAND_RESAMPLES, it.shape[1]))] for it in strata]
+def _pooled_iqm(strata: Sequence[Scores]) -> Scores:
+    return iqm(np.concatenate(strata, axis=-1))
 
 
-def _estimate(value: float, redrawn: Scores, strata: Sequence[Scores]) -> Estimate:
-    if all(len(scores) == 1 for scores in strata):
-        return Estimate(value)
-    return Estimate(value, *np.percentile(redrawn, PERCENTILES).tolist())
+def _bootstrap(
+    statistic: Callable[[Sequence[Scores]], Scores], strata: Sequence[Scores], resamples: int
+) -> tuple[Scores, Scores, Scores]:
+    """The statistic of the strata, each [..., seeds], and the two ends of its 95% interval."""
+    from scipy.stats import bootstrap
+
+    def of_a_draw(*drawn: Scores, axis: int) -> Scores:
+        return statistic([it[..., : scores.shape[-1]] for it, scores in zip(drawn, strata, strict=True)])
+
+    # SciPy refuses a sample of one, so a lone seed goes in twice and is counted once.
+    samples = [np.repeat(it, 2, axis=-1) if it.shape[-1] == 1 else it for it in strata]
+    found = bootstrap(samples, of_a_draw, n_resamples=resamples, axis=-1, method="percentile", rng=0)
+    return statistic(strata), *found.confidence_interval
+
+
+def _has_several_seeds(strata: Sequence[Scores]) -> bool:
+    return any(len(scores) > 1 for scores in strata)

@@ -21,11 +21,11 @@ class Row(NamedTuple):
 
 
 def rows_of(contest: Contest) -> Iterator[Row]:
-    for contender, estimate in contest.standings.items():
-        scores = contest.scores(contender)
-        own = {} if contender.is_baseline else contest.settings.get(contender.name, {})
+    for entrant, estimate in contest.standings.items():
+        scores = contest.scores(entrant)
+        own = {} if entrant.is_baseline else contest.settings.get(entrant.name, {})
         settings = ", ".join(f"{key}={value}" for key, value in own.items() if value)
-        yield Row(*contender, len(scores), estimate, float(scores.mean()), contest.diverged.get(contender, 0), settings)
+        yield Row(*entrant, len(scores), estimate, float(scores.mean()), contest.diverged.get(entrant, 0), settings)
 
 
 def as_csv(contests: Sequence[Contest]) -> str:

@@ -1,9 +1,14 @@
-"""Writing files so that a crash leaves the old one or the new one, never half of either."""
+"""Writing files and folders so that a crash leaves the old one or the new one, never half of either."""
 
+import itertools
 import json
 import math
 import os
-from contextlib import suppress
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +16,7 @@ import yaml
 
 from convoy.stored.read import AS_YAML
 from convoy.stored.upgrades import FORMAT as FORMAT
+from convoy_envs.refusal import Refusal
 
 
 def write_text(path: Path, text: str) -> None:
@@ -65,3 +71,31 @@ def _finite(data: Any) -> Any:
     if isinstance(data, list | tuple):
         return [_finite(value) for value in data]
     return None if isinstance(data, float) and not math.isfinite(data) else data
+
+
+@contextmanager
+def replacing(folder: Path, keep_in: Path | None = None) -> Iterator[Path]:
+    """Yields an empty folder to fill. If that fails, `folder` stays as it was.
+
+    With `keep_in`, the old one moves there, and is named by when it was written.
+    """
+    try:
+        folder.parent.mkdir(exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=f".{folder.name}-", dir=folder.parent))
+    except OSError as error:
+        raise Refusal(f"Cannot write in {folder.parent}: {error.strerror}. Work on a copy of it.") from None
+    try:
+        (new := scratch / "new").mkdir()
+        yield new
+        if folder.exists():
+            folder.rename(_dated(folder, keep_in) if keep_in else scratch / "old")
+        new.rename(folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _dated(folder: Path, parent: Path) -> Path:
+    parent.mkdir(exist_ok=True)
+    stem = f"{datetime.fromtimestamp(folder.stat().st_mtime):%Y-%m-%d_%H-%M-%S}"
+    names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+    return next(parent / name for name in names if not (parent / name).exists())

@@ -1,18 +1,24 @@
-"""For `init_from`: which saved policy each new one starts from, and where its agents were in that one."""
+"""For `init_from`: which saved policy each new one starts from, and the weights that it inherits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from convoy.data.grouping import Grouping
 from convoy.data.layout import Layout
 from convoy.data.storage import spec_from_json
+from convoy.models.encoders import Encoder
+from convoy.planning.plan import Plan
+from convoy.runs import tensor_files
+from convoy.runs.policy_files import WEIGHTS, head_name
 from convoy.stored import read
 from convoy_envs.refusal import Refusal
 
 MOST_NAMES = 12
+EMBEDDINGS, LAST_BIAS = "body.ids", "body.encoder.network.project.bias"  # of an actor: [n, width] and [width]
 
 
 class Heir(NamedTuple):
@@ -46,6 +52,39 @@ def heirs(layout: Layout, checkpoint: Path) -> Iterator[Heir]:
             raise Refusal(f"init_from: {checkpoint} has no policy {name}, only {', '.join(theirs)}. Use its grouping.")
         source = name if name in theirs else had[0]
         yield Heir(name, agents, list(theirs).index(source), theirs[source])
+
+
+def weights_for(plan: Plan, folder: Path, say: Callable[[str], None] = lambda _: None) -> dict[str, Tensor]:
+    """The saved weights for each of the plan's policies. `say` hears which agents lack an embedding of their own."""
+    saved, ours = read.policy(folder), plan.trainer().actors
+    if saved["kind"] != "convoy" or head_name(saved["head"]) != head_name(ours.head):
+        raise Refusal(f"init_from: {folder} is from another family of algorithms, whose outputs mean something else.")
+    tensors = tensor_files.load(folder / WEIGHTS)
+    weights: dict[str, Tensor] = {}
+    new: list[str] = []
+    lost: list[str] = []
+    for index, (actor, heir) in enumerate(zip(ours, heirs(ours.layout, folder), strict=True)):
+        prefix = f"policies.{heir.source}."
+        theirs = {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
+        fresh, embeddings = actor.state_dict(), theirs.pop(EMBEDDINGS, None)
+        for key in (fresh.keys() | theirs.keys()) - {EMBEDDINGS}:
+            if key not in theirs or key not in fresh or theirs[key].shape != fresh[key].shape:
+                raise Refusal(f"init_from: {key} of policy {heir.name} differs in {folder}. Use its model and spaces.")
+        if EMBEDDINGS in fresh:
+            theirs[EMBEDDINGS] = heir.own_rows(embeddings, fresh[EMBEDDINGS])
+            new += heir.new_agents
+        elif embeddings is not None:
+            encoder = actor.body.encoder.network
+            if len(heir.agents) == 1 and (type(encoder) is Encoder or getattr(encoder, "ends_with_project", False)):
+                # An agent that has a policy to itself has no embedding. Its encoder's bias is added in the same place.
+                theirs[LAST_BIAS] = theirs[LAST_BIAS] + heir.own_rows(embeddings, torch.zeros_like(embeddings[:1]))[0]
+                new += heir.new_agents
+            else:
+                lost += heir.agents
+        weights |= {f"policies.{index}.{key}": tensor for key, tensor in theirs.items()}
+    for line in notes_on(new, lost):
+        say(line)
+    return weights
 
 
 def notes_on(new: Sequence[str], lost: Sequence[str]) -> Iterator[str]:

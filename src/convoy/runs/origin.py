@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from convoy.config import locations
 from convoy.config.algorithms import TrainerConfig
-from convoy.config.locations import SHIPPED_SCHEME, project_root
+from convoy.config.locations import SHIPPED_SCHEME
 from convoy.config.schema import Config
 from convoy.runs import wandb_artifacts
 from convoy.runs.checkpoints import Checkpoint, checkpoint_in
@@ -26,7 +27,7 @@ def origin_of(config: Config, downloads: Path) -> Checkpoint | None:
 
 def shipped_run(address: str) -> Path:
     """The run folder `shipped/NAME` in a package of Convoy's, or in one in the project's envs/."""
-    roots = project_root() / "envs", Path(__file__).parents[1]
+    roots = locations.project_root() / "envs", Path(__file__).parents[1]
     runs = {SHIPPED_SCHEME + folder.name: folder for root in roots for folder in root.glob("*/shipped/*/")}
     if address not in runs:
         raise Refusal(f"Convoy has no policy {address}. {suggest(address, runs)}")

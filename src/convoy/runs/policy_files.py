@@ -1,6 +1,6 @@
 """The part of a checkpoint that acts: `policy.json` says how to build the actors, `policy.safetensors` fills them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -16,23 +16,20 @@ from convoy.data.fit import does_not_fit, other_agents, regrouped
 from convoy.data.grouping import Grouping
 from convoy.data.layout import Layout
 from convoy.data.storage import spec_from_json, spec_to_json
-from convoy.models.encoders import Encoder
 from convoy.models.heads import HEADS
 from convoy.models.player import Player
 from convoy.models.policies import Actors, HeadChoice
 from convoy.planning.plan import Plan
 from convoy.runs import tensor_files
 from convoy.runs.files import FORMAT, exactly, write_json
-from convoy.runs.heirs import heirs, notes_on
 from convoy.stored import read
 from convoy_envs.batch_env import Controller, EnvSpec
 from convoy_envs.refusal import Refusal
 
 DESCRIPTION, WEIGHTS = read.POLICY, "policy.safetensors"
-EMBEDDINGS, LAST_BIAS = "body.ids", "body.encoder.network.project.bias"  # of an actor: [n, width] and [width]
-OUR_ENCODER = "convoy.models.encoders.Encoder"
+
 BUILT_IN = (  # the classes that load without trust
-    OUR_ENCODER,
+    "convoy.models.encoders.Encoder",
     "convoy.models.policies.Actor",
     "convoy.models.communication.Attention",
     "convoy.models.communication.MessagePassing",
@@ -61,7 +58,7 @@ class SavedActors:
     def __init__(self, folder: Path, trust: bool, like: EnvSpec | None = None) -> None:
         saved = read.policy(folder)
         model = ModelConfig.model_validate(saved["model"])
-        classes = [part.target for _, part in model if isinstance(part, Component)] + [_head_name(saved["head"])]
+        classes = [part.target for _, part in model if isinstance(part, Component)] + [head_name(saved["head"])]
         self.own_classes = [name for name in classes if not _loads_without_trust(name)]
         if self.own_classes:
             if not trust:
@@ -93,8 +90,8 @@ class SavedActors:
             raise does_not_fit(f"{change}, for whom its weights would have other shapes") from None
         self.actors, self.spec, self.grouping = actors, spec, grouping
 
-    def controller(self, copies: int, greedy: bool) -> Controller:
-        return Player(self.actors, copies, 0.0 if greedy else next(iter(self.actors)).head.usual_exploration)
+    def controller(self, num_envs: int, greedy: bool) -> Controller:
+        return Player(self.actors, num_envs, 0.0 if greedy else next(iter(self.actors)).head.usual_exploration)
 
 
 def _loads_without_trust(name: str) -> bool:
@@ -109,38 +106,11 @@ def _actors(layout: Layout, model: ModelConfig, head: HeadChoice) -> Actors:
         return Actors(layout, model, head).eval()
 
 
-def weights_for(plan: Plan, folder: Path, say: Callable[[str], None] = lambda _: None) -> dict[str, Tensor]:
-    """The saved weights for each of the plan's policies. `say` hears which agents lack an embedding of their own."""
-    saved, ours = read.policy(folder), plan.trainer().actors
-    if saved["kind"] != "convoy" or _head_name(saved["head"]) != _head_name(ours.head):
-        raise Refusal(f"init_from: {folder} is from another family of algorithms, whose outputs mean something else.")
-    tensors = tensor_files.load(folder / WEIGHTS)
-    weights: dict[str, Tensor] = {}
-    new: list[str] = []
-    lost: list[str] = []
-    for index, (actor, heir) in enumerate(zip(ours, heirs(ours.layout, folder), strict=True)):
-        prefix = f"policies.{heir.source}."
-        theirs = {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
-        fresh, embeddings = actor.state_dict(), theirs.pop(EMBEDDINGS, None)
-        for key in (fresh.keys() | theirs.keys()) - {EMBEDDINGS}:
-            if key not in theirs or key not in fresh or theirs[key].shape != fresh[key].shape:
-                raise Refusal(f"init_from: {key} of policy {heir.name} differs in {folder}. Use its model and spaces.")
-        if EMBEDDINGS in fresh:
-            theirs[EMBEDDINGS] = heir.own_rows(embeddings, fresh[EMBEDDINGS])
-            new += heir.new_agents
-        elif embeddings is not None:
-            encoder = actor.body.encoder.network
-            if len(heir.agents) == 1 and (type(encoder) is Encoder or getattr(encoder, "ends_with_project", False)):
-                # An agent that has a policy to itself has no embedding. Its encoder's bias is added in the same place.
-                theirs[LAST_BIAS] = theirs[LAST_BIAS] + heir.own_rows(embeddings, torch.zeros_like(embeddings[:1]))[0]
-                new += heir.new_agents
-            else:
-                lost += heir.agents
-        weights |= {f"policies.{index}.{key}": tensor for key, tensor in theirs.items()}
-    for line in notes_on(new, lost):
-        say(line)
-    return weights
+def weights_for(*arguments: Any) -> dict[str, Tensor]:
+    from convoy.runs import heirs
+
+    return heirs.weights_for(*arguments)
 
 
-def _head_name(head: HeadChoice) -> str:
+def head_name(head: HeadChoice) -> str:
     return head if isinstance(head, str) else head["_target_"]

@@ -10,7 +10,7 @@ from convoy.reports import text
 from convoy.reports.pages import render
 from convoy.reports.verdict import verdict
 from convoy.runs import console
-from convoy.runs.replacing import replacing
+from convoy.runs.files import replacing
 from convoy.stored import read
 from convoy.traffic import drawings
 from convoy.traffic.findings import POLICY, Evaluation, Finding
