@@ -85,7 +85,8 @@ def test_new_points_lie_near_the_best_of_the_earlier_trials(goal, low, high, tmp
     searcher = searcher_after(earlier, tmp_path, f"search.goal={goal}")
     for name in "abcde":
         searcher.suggest(name)
-        assert low <= (rate := searcher.live[name].point["algo.lr"]) <= high
+        rate = searcher.live[name].point["algo.lr"]
+        assert low <= rate <= high
         searcher.on_trial_complete(name, {"share": 1.0, "score": rate})
 
 

@@ -81,7 +81,7 @@ def size_and_requests(head):
         return pool.apply(look_at, [head.address])
 
 
-@pytest.mark.parametrize(("generation", "stuck"), [(1, 0), (2, 0)])
+@pytest.mark.parametrize(("generation", "stuck"), [(1, 0)])  # the searches below wait for the second
 def test_a_run_waits_for_the_node_that_it_has_asked_for(head, tmp_path):
     with launch(head, tmp_path, "cluster.runners=1") as child:
         assert child.exit_status() == 0, child.output
@@ -92,7 +92,7 @@ def test_a_run_waits_for_the_node_that_it_has_asked_for(head, tmp_path):
 
 @pytest.mark.parametrize(("generation", "stuck"), [(2, 1)])
 def test_more_than_the_cluster_can_ever_have_is_refused_though_other_nodes_are_coming(head, tmp_path):
-    with launch(head, tmp_path, "cluster.runners=4") as child:
+    with launch(head, tmp_path, "cluster.runners=4", "cluster.wait_seconds=4") as child:
         assert child.exit_status() == 2, child.output
     assert "4 CPUs, and it has 0 free of 0. Lower cluster.runners" in child.output
     assert size_and_requests(head) == ({"CPU": 0, "GPU": 0}, ["REMOVED"])
@@ -112,5 +112,5 @@ def test_a_search_gets_a_gpu_that_the_head_lacks(head, tmp_path):
 def test_a_search_gets_nodes_for_its_parallel_trials(head, tmp_path):
     endless = "stop.iterations=1000000", "search.grace=1"
     with launch(head, tmp_path, "mode=tune", "search.parallel=2", *endless) as child:
-        child.until(lambda: all(iterations(tmp_path / "run" / name) for name in ("trial-000", "trial-001")), pause=0.5)
+        child.until(lambda: len(list(tmp_path.glob("run/trial-*.log"))) == 2)  # each trial opens its own
     assert size_and_requests(head)[0] == {"CPU": 2, "GPU": 0}

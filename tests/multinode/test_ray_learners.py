@@ -8,12 +8,18 @@ import pytest
 import torch
 
 import convoy
-from convoy.cluster.ray_session import ray_session
+from convoy.cluster.ray_session import ray_connection, ray_session
 from convoy.rllib.engine import TrainerEngine
 from convoy.rllib.learner import ConvoyLearner
 from convoy.rllib.relay import RemoteError
 from convoy_envs.trees import map_tree
-from harness import Lab, descend
+from harness import Lab, config_of, descend
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_ray():
+    with ray_connection(config_of().cluster, cpus=2):
+        yield
 
 
 @contextmanager

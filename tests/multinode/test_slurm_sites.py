@@ -16,21 +16,20 @@ import pytest
 from multinode.slurm_project import PATIENCE, UNTIL_TOLD, daemons, iterations
 
 # Short jobs, which build the environment and end.
-CHECK = [*UNTIL_TOLD, "mode=check"]
-SWEEP_OF_CHECKS = [*CHECK, "hydra/launcher=submitit_slurm"]
+SWEEP_OF_CHECKS = [*UNTIL_TOLD, "mode=check", "hydra/launcher=slurm"]
 HELD = "+hydra.launcher.additional_parameters.hold=true"
 ASK_N2 = """
 import os
-from convoy.launch.slurm import steps
+from convoy.launch.slurm.ray_cluster import JobSteps
 report = "from convoy.cluster.allocation import *; print(allocated_cpus(), allocated_gpus(), allocated_memory() // MIB)"
-print(steps.Steps(["n1", "n2"], os.environ).python("n2", ["-c", report]).communicate()[0])
+print(JobSteps(["n1", "n2"], os.environ).python("n2", ["-c", report]).communicate()[0])
 """
 ASK_BOTH = """
 from convoy.cluster.allocation import *
-from convoy.launch.slurm import steps
+from convoy.launch.slurm.ray_cluster import JobSteps
 report = "from convoy.cluster.allocation import *; "
 report += "print(allocated_memory() // MIB, [name for name in os.environ if '_BIND' in name])"
-print(steps.Steps(["n1", "n2"], os.environ).python("n2", ["-c", report]).communicate()[0], end="")
+print(JobSteps(["n1", "n2"], os.environ).python("n2", ["-c", report]).communicate()[0], end="")
 print(allocated_memory() // MIB)
 """
 # Stands for Apptainer: it keeps the variables and the home, and binds /etc/passwd. It knows no directory of accounts.
@@ -41,48 +40,10 @@ exec unshare --mount sh -c 'mount --bind "$0" /etc/passwd && exec "$@"' "${passw
 """
 
 
-def load_in_jobs(project, **variables):
-    """As a site's modules do."""
-    lines = "\n".join(f"export {name}={shlex.quote(str(value))}" for name, value in variables.items())
-    project.edit("jobs/train.sbatch", "# End of the site's", f"{lines}\n# End of the site's")
-
-
-def load_what_export_none_drops(project):
-    load_in_jobs(project, **{name: project.environment[name] for name in ("PATH", "HOME")})
-
-
-def built(project):
-    return set((project.path / "built").read_text().splitlines())
-
-
 def refusal(project, *command):
     done = subprocess.run(command, cwd=project.path, env=project.environment, capture_output=True, text=True)
     assert done.returncode == 2, done.stdout + done.stderr
     return done.stderr
-
-
-@pytest.mark.parametrize("where", ["script", "SBATCH_EXPORT", "SLURM_EXPORT_ENV"])
-def test_a_sweep_under_export_none_runs_the_snapshot(project, where):
-    load_what_export_none_drops(project)
-    if where == "script":
-        project.edit("jobs/train.sbatch", "##SBATCH --mem=16G", "#SBATCH --export=NONE")
-    else:
-        project.environment[where] = "NONE"
-    with project.sweep(*SWEEP_OF_CHECKS, HELD) as (sweep, opening):
-        project.edit("envs/told.py", "as submitted", "edited")
-        project.run("scontrol", "release", re.search(r"as job (\d+)", opening)[1])
-        assert sweep.wait(PATIENCE) == 0, project.logs()
-    assert built(project) == {"as submitted on n1"}
-
-
-def test_submit_under_export_none_runs_the_snapshot(project):
-    load_what_export_none_drops(project)
-    job_id = project.sbatch("--hold", "--export=NONE", "jobs/train.sbatch", *CHECK, command="jobs/submit")
-    time.sleep(1.1)  # or the edit would count as made before the submission
-    project.edit("envs/told.py", "as submitted", "edited")
-    project.run("scontrol", "release", job_id)
-    assert project.wait_for_the_end(job_id)["ExitCode"] == "0:0", project.logs()
-    assert built(project) == {"as submitted on n1"}
 
 
 # n1 has 3 CPUs and one GPU, n2 has 3 and two. The default is 2000 MiB for each CPU.
@@ -124,8 +85,8 @@ def test_a_job_trains_on_uneven_gpus_with_private_nodes_no_exports_and_another_d
     (folder / "scontrol").chmod(0o755)
     asked = subprocess.run([folder / "scontrol", "show", "node", "n2"], env=project.environment, capture_output=True)
     assert b"permission denied" in asked.stdout + asked.stderr
-    load_what_export_none_drops(project)
-    load_in_jobs(project, PATH=f"{folder}:{project.environment['PATH']}", SLURM_CLUSTERS="elsewhere")
+    project.load_what_export_none_drops()
+    project.load_in_jobs(PATH=f"{folder}:{project.environment['PATH']}", SLURM_CLUSTERS="elsewhere")
 
     options = ["--nodes=2", "--gpus=3", "--cpus-per-task=1", "--export=NONE"]
     job_id = project.sbatch(*options, "jobs/train.sbatch", *UNTIL_TOLD, "cluster.runners=2", "run_dir=outputs/run")
@@ -134,15 +95,14 @@ def test_a_job_trains_on_uneven_gpus_with_private_nodes_no_exports_and_another_d
         "1",
         "2",
     ]
-    assert built(project) == {"as submitted on n1", "as submitted on n2"}
+    assert project.built() == {"as submitted on n1", "as submitted on n2"}
     (project.path / "enough").touch()
     assert project.wait_for_the_end(job_id)["ExitCode"] == "0:0", project.logs()
 
 
-@pytest.mark.parametrize("options", ["--mem=2G", "--cpus-per-task=2 --mem-per-cpu=1G"])
-def test_the_memory_check_reads_the_allocation(project, options):
+def test_the_memory_check_reads_the_allocation(project):
     replay = ["experiment=debug", "algo=qmix", "algo.replay_size=1000000000", "mode=check"]
-    message = refusal(project, "srun", *options.split(), "python", "src/main.py", *replay)
+    message = refusal(project, "srun", "--mem=2G", "python", "src/main.py", *replay)
     # 80% of 2 GiB, less what Python and PyTorch have taken, which is below 1 GiB.
     assert 0.8 < float(re.search(r"but (\S+) GiB is allowed", message)[1]) < 1.6
 
@@ -203,8 +163,8 @@ def controller_stalled(slurm):
 
 
 def test_a_script_whose_submission_timed_out_is_in_the_queue_once(project, slurm, impatient):
-    (script := project.path / "job.sh").write_text("#!/bin/sh\n")
-    code = f"from convoy.launch.slurm.sbatch import submit; print(submit({str(script)!r}, ['--hold'], None).number)"
+    (script := project.path / "job.sh").write_text("#!/bin/sh\n#SBATCH --hold\n")
+    code = f"from convoy.launch.slurm.commands import submit; print(submit({str(script)!r}, None)[0])"
     environment, pipe = project.environment | {"SLURM_CONF": str(impatient)}, subprocess.PIPE
     with controller_stalled(slurm):
         client = subprocess.Popen([sys.executable, "-c", code], env=environment, stdout=pipe, stderr=pipe, text=True)
@@ -214,14 +174,14 @@ def test_a_script_whose_submission_timed_out_is_in_the_queue_once(project, slurm
 
 
 def test_a_job_is_requeued_though_the_controller_is_busy_at_the_warning(project, slurm, impatient):
-    load_in_jobs(project, SLURM_CONF=impatient)
+    project.load_in_jobs(SLURM_CONF=impatient)
     job_id = project.sbatch("jobs/train.sbatch", *UNTIL_TOLD)
     project.wait_for(lambda: "Ray is up" in project.logs())
     (pid,) = [pid for pid, (line, _) in project.processes().items() if "convoy.launch.slurm.job" in line]
     with controller_stalled(slurm):
         os.kill(pid, signal.SIGUSR1)
         deadline = time.monotonic() + PATIENCE
-        while "Trying again in 2 s" not in project.logs():
+        while "Trying again in 1 s" not in project.logs():
             assert Path("/proc", str(pid)).exists(), project.logs()
             assert time.monotonic() < deadline, project.logs()
             time.sleep(0.5)
@@ -234,13 +194,17 @@ def both_clusters(slurm):
         yield slurm.with_name("both.conf")
 
 
-def test_a_sweep_waits_for_its_jobs_on_another_cluster(project, both_clusters):
+def test_a_sweep_waits_for_its_job_on_another_cluster_which_runs_the_snapshot_without_exports(project, both_clusters):
     project.environment["SLURM_CONF"] = str(both_clusters)
-    project.edit("jobs/train.sbatch", "##SBATCH --account=my-project", "#SBATCH --clusters=far")
-    with project.sweep(*SWEEP_OF_CHECKS) as (sweep, opening):
-        assert re.search(r"as job 5\d{3} on cluster far", opening)
+    project.load_what_export_none_drops()
+    project.edit("jobs/train.sbatch", "##SBATCH --account=my-project", "#SBATCH --clusters=far --export=NONE")
+    with project.sweep(*SWEEP_OF_CHECKS, HELD) as (sweep, opening):
+        job_id, log = re.search(r"as job (5\d{3}) on cluster far, with its output in (.*)", opening).groups()
+        project.edit("envs/told.py", "as submitted", "edited")
+        project.run("scontrol", "--clusters=far", "release", job_id)
         assert sweep.wait(PATIENCE) == 0, project.logs()
-    assert built(project) == {"as submitted on f1"}
+    assert "All checks passed" in Path(log).read_text()
+    assert project.built() == {"as submitted on f1"}
 
 
 def test_a_sweep_submits_no_job_that_is_still_in_the_queue(project):

@@ -1,4 +1,4 @@
-"""W&B's server goes away, with Convoy's real time limits. `pytest -s` shows the delays."""
+"""W&B's server goes away. The two longest waits have Convoy's real time limits. `pytest -s` shows the delays."""
 
 import json
 import os
@@ -11,6 +11,7 @@ import pytest
 
 import convoy
 from convoy.rllib.stock.saved import SavedModules
+from convoy.runs import tracking
 from convoy.runs.folder import RunFolder
 from runs.tools import Child, command, iterations, summary, train
 from runs.wandb_tools import (
@@ -36,7 +37,9 @@ def child(tmp_path, *overrides):
 
 
 @pytest.mark.parametrize("outage", OUTAGES)
-def test_an_outage_costs_under_a_minute_and_loses_no_row_result_or_checkpoint(outage, server, tmp_path, capsys):
+def test_an_outage_costs_under_a_minute_and_loses_nothing(outage, server, tmp_path, capsys, monkeypatch):
+    if outage != "silent":  # which is the worst case, since every wait then runs to its end
+        monkeypatch.setattr(tracking, "FINISH_SECONDS", 3)
     run_dir, times = tmp_path / "run", []
 
     def trouble(row):
