@@ -1,4 +1,4 @@
-# One run on Kubernetes, through KubeRay. Apply jobs/volume.yaml first: see docs/kubernetes.md.
+# One run on Kubernetes, through KubeRay. Apply jobs/volume.yaml first: see docs/clusters.md.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata: {name: convoy}
