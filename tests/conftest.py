@@ -1,7 +1,6 @@
 import os
 import shutil
 import sys
-from pathlib import Path
 
 # Before anything imports them: tests run side by side, and must not reach a logged-in user's W&B account.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -26,11 +25,8 @@ settings.load_profile("seeded")
 @pytest.fixture
 def own_conf(tmp_path, monkeypatch):
     """Writes a config file, into a folder that lies before conf/."""
-    from convoy.config import compose, locations
-
-    folders = [tmp_path / "conf", *locations.conf_dirs()]
-    for module in (compose, locations):
-        monkeypatch.setattr(module, "conf_dirs", lambda: folders)
+    (tmp_path / "conf").mkdir(exist_ok=True)
+    monkeypatch.setenv("CONVOY_CONFIG_PATH", str(tmp_path / "conf"))
 
     def write(name, text):
         (file := tmp_path / "conf" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -64,6 +60,5 @@ def own_project(tmp_path, monkeypatch):
     from convoy.config import locations
 
     monkeypatch.setattr(locations, "project_root", lambda: tmp_path)
-    monkeypatch.setattr(locations, "_PACKAGE", Path(__file__).parents[1])
     monkeypatch.setattr(sys, "path", [*sys.path])
     return tmp_path

@@ -14,6 +14,8 @@ import pytest
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[1]
+# The first opens the weights that come with Convoy.
+CHECKS = "import convoy\nfor choice in ('experiment=pretrained', 'env=mine'): convoy.check(convoy.compose(choice))"
 
 
 def run(*command, **options):
@@ -42,7 +44,7 @@ def test_an_installed_convoy_trains(source, tmp_path):
     venv.create(environment)
     (site,) = environment.glob("lib/*/site-packages")
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    flags = "--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed"
+    flags = "--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed", "--no-compile"
     run(environment / "bin" / "python", "-m", "pip", "install", *flags, package)
     shutil.rmtree(clone)
 
@@ -51,8 +53,9 @@ def test_an_installed_convoy_trains(source, tmp_path):
     (work / "conf" / "env" / "mine.yaml").write_text("defaults: [custom, _self_]\nfactory: my_env.make\n")
     shutil.copy(ROOT / "envs" / "example_env.py", work / "envs" / "my_env.py")
     options = {"cwd": work, "env": {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}}
-    run(environment / "bin" / "convoy", "env=sumo", "algo=ppo", "experiment=debug", **options)
-    run(environment / "bin" / "convoy", "experiment=pretrained", "mode=check", **options)  # it opens the weights
+    short = "experiment=debug", "stop.iterations=1", "env.baselines=[]"
+    run(environment / "bin" / "convoy", "env=sumo", "algo=ppo", *short, **options)
     (summary,) = work.glob("outputs/sumo_ppo/*/summary.json")
     assert json.loads(summary.read_text())["eval"]["delay"] > 0
-    assert "All checks passed" in run(environment / "bin" / "convoy", "env=mine", "mode=check", **options)
+    if source == "wheel":  # pip builds the same wheel from git
+        run(environment / "bin" / "python", "-c", CHECKS, **options)

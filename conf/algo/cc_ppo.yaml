@@ -2,6 +2,7 @@
 # Needs: nothing
 # Pick it: if a team shares its reward, and each member sees only a part
 defaults: [ppo, _self_]
+family: cc_ppo # files that build on this one get its tuned settings
 
 reward: team
 critic:

@@ -3,6 +3,7 @@
 # Pick it: as the simplest policy gradient baseline
 _target_: convoy.algorithms.on_policy.ppo.PPO
 _schema_: convoy.config.algorithms.A2CConfig
+family: ia2c # files that build on this one get its tuned settings
 
 reward: own # or team, the sum over the agent's team
 batch_size: 256 # env steps an iteration

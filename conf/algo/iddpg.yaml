@@ -3,6 +3,7 @@
 # Pick it: as a cheaper, less steady isac
 _target_: convoy.algorithms.off_policy.ddpg.DDPG
 _schema_: convoy.config.algorithms.DDPGConfig
+family: iddpg # files that build on this one get its tuned settings
 
 reward: own # or team, the sum over the agent's team
 batch_size: 128 # env steps an iteration

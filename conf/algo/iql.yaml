@@ -3,6 +3,7 @@
 # Pick it: if steps are costly, and each agent has its own reward
 _target_: convoy.algorithms.off_policy.q_learning.QLearning
 _schema_: convoy.config.algorithms.QLearningConfig
+family: iql # files that build on this one get its tuned settings
 
 reward: own # or team, the sum over the agent's team
 batch_size: 512 # env steps an iteration

@@ -3,6 +3,7 @@
 # Pick it: if steps are costly, and actions are continuous
 _target_: convoy.algorithms.off_policy.sac.SAC
 _schema_: convoy.config.algorithms.SACConfig
+family: isac # files that build on this one get its tuned settings
 
 reward: own # or team, the sum over the agent's team
 batch_size: 128 # env steps an iteration

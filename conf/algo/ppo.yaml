@@ -3,6 +3,7 @@
 # Pick it: first, on any task
 _target_: convoy.algorithms.on_policy.ppo.PPO
 _schema_: convoy.config.algorithms.PPOConfig
+family: ppo # files that build on this one get its tuned settings
 
 reward: own # or team, the sum over the agent's team
 batch_size: 2048 # env steps an iteration

@@ -3,6 +3,7 @@
 # Pick it: for Q-learning on a fast simulator with many copies
 _target_: convoy.algorithms.off_policy.q_learning.PQN
 _schema_: convoy.config.algorithms.PQNConfig
+family: pqn # files that build on this one get its tuned settings
 
 reward: team # own needs mixer: null
 batch_size: 512 # env steps an iteration

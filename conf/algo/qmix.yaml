@@ -2,6 +2,7 @@
 # Needs: joint moves, bounded actions
 # Pick it: if steps are costly, and a member's part depends on the state
 defaults: [iql, _self_]
+family: qmix # files that build on this one get its tuned settings
 
 reward: team
 mixer:

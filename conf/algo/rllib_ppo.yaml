@@ -3,6 +3,7 @@
 # Pick it: to compare with RLlib's own PPO
 _target_: convoy.rllib.stock.engine.StockEngine
 _schema_: convoy.config.stock.StockConfig
+family: rllib_ppo # files that build on this one get its tuned settings
 
 config_class: ray.rllib.algorithms.ppo.PPOConfig
 actions: [discrete, multi_discrete, box, unbounded_box, mixed] # the kinds it can take

@@ -3,6 +3,7 @@
 # Pick it: to compare with RLlib's own SAC
 _target_: convoy.rllib.stock.engine.StockEngine
 _schema_: convoy.config.stock.StockConfig
+family: rllib_sac # files that build on this one get its tuned settings
 
 config_class: ray.rllib.algorithms.sac.SACConfig
 actions: [discrete, box] # the kinds it can take

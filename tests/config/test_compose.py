@@ -4,24 +4,26 @@ import sys
 from pathlib import Path
 
 import pytest
+from omegaconf import OmegaConf
 
 import convoy
 from convoy import cli
 from convoy.cluster.resources import Shares, share_out
-from convoy.config import locations
 from convoy.config.locations import GROUPS, choices
+from convoy.config.usual_keys import THEIR_NAMES
 from harness import config_of
 
 MAIN = Path(__file__).parents[2] / "src" / "main.py"
 
 
-@pytest.mark.parametrize("choice", [f"{group}={name}" for group in GROUPS for name in choices(group)])
-def test_every_choice_composes_and_is_in_the_help(choice, capsys):
-    group, name = choice.split("=")
-    config = convoy.compose(choice, *["cluster.address=auto"] * (choice == "cluster=ray"))
-    assert group == "experiment" or config[group].name == name
+@pytest.mark.parametrize("group", GROUPS)
+def test_every_choice_composes_and_is_in_the_help(group, capsys):
     assert cli.main(["--help"]) == 0
-    assert re.search(rf"^{group}=\n(  .*\n)*?  {name}\b", capsys.readouterr().out, re.MULTILINE)
+    listed = re.search(rf"^{group}=\n((?:  .*\n)*)", capsys.readouterr().out, re.MULTILINE)[1]
+    assert re.findall(r"^  (\w+)", listed, re.MULTILINE) == list(choices(group))
+    for name in choices(group):
+        config = convoy.compose(f"{group}={name}")
+        assert group == "experiment" or config[group].name == name
 
 
 def test_the_help_and_the_manual_have_one_table_of_algorithms(capsys):
@@ -58,7 +60,7 @@ def test_the_reference_work_holds_for_a_typed_environment_and_algorithm():
     [
         ("algo.gama=0.9", "Unknown key algo.gama. Did you mean 'algo.gamma'?"),
         ("lr=0.1", "Did you mean 'algo.lr'?"),
-        ("+stop.secs=3", "Unknown key stop.secs. Did you mean 'seconds'?"),
+        ("+stop.secs=3", "Unknown key stop.secs. Did you mean 'stop.seconds'?"),
         ("env=sumoo", "Did you mean 'sumo'?"),
         ("algos=ppo", "Did you mean 'algo'?"),
         ("env.n_agent=3", "Did you mean 'env.n_agents'?"),
@@ -88,6 +90,41 @@ def test_bad_input_is_refused_with_the_fix(typed, message, capsys):
     assert "Traceback" not in complaint
 
 
+@pytest.mark.parametrize(
+    ("typed", "advice"),
+    [
+        ("algo.share_parameters=false", "grouping=shared or grouping=independent."),
+        ("+algo.share_parameters=false", "grouping=shared or grouping=independent."),
+        ("algo.learning_rate=0.1", "algo.lr."),
+        ("algo=rllib_ppo algo.ent_coef=0", "algo.settings.entropy_coeff."),
+        ("env.num_envs=8", "env.copies."),
+        ("t_max=5", "stop.env_steps."),
+        ("algo=qmix algo.buffer_size=5", "algo.replay_size."),
+        ("algo.buffer_size=5", "algo.replay_size, but this algorithm has no such key."),
+        ("model.use_rnn=true", "model=gru."),
+    ],
+)
+def test_another_frameworks_key_points_to_ours(typed, advice):
+    with pytest.raises(convoy.Refusal) as refused:
+        convoy.compose(*typed.split())
+    assert str(refused.value).endswith(f"Convoy's setting for that is {advice}")
+
+
+def test_every_setting_that_is_pointed_to_exists_and_no_name_has_two():
+    configs = [convoy.compose("env=pettingzoo", f"algo={algo}") for algo in ("ppo", "qmix", "isac", "rllib_ppo")]
+    configs.append(convoy.compose("algo=rllib_sac"))
+    for setting in THEIR_NAMES:
+        for key in re.findall(r"[a-z]+\.[a-z_.]+", setting.partition(";")[0]):
+            assert any(OmegaConf.select(config, key, default=...) is not ... for config in configs), key
+    names = " ".join(THEIR_NAMES.values()).split()
+    assert len(names) == len(set(names))
+
+
+def test_a_key_that_is_like_none_gets_the_keys_of_its_section_and_no_guess():
+    with pytest.raises(convoy.Refusal, match=r"stop.patience. stop has: env_steps, seconds, iterations, return.$"):
+        convoy.compose("stop.patience=3")
+
+
 def test_the_settings_that_a_memory_refusal_offers_do_fit(capsys):
     overrides = ["mode=check", "env.n_agents=400", "limits.memory_gb=0.05"]
     assert cli.main(overrides) == 2
@@ -108,28 +145,33 @@ def test_quick_answers_import_nothing_heavy(arguments, status, unwanted):
 
 
 @pytest.fixture
-def own_conf(tmp_path, monkeypatch):
-    """The conf/ folder of somebody who has installed Convoy."""
-    monkeypatch.setattr(locations, "project_root", lambda: tmp_path)
-    monkeypatch.setattr(locations, "_PACKAGE", MAIN.parents[1])
-    (tmp_path / "conf" / "experiment").mkdir(parents=True)
-    return tmp_path / "conf"
+def own_experiment(own_conf, tmp_path):
+    own_conf("experiment/mine.yaml", "")
+    return tmp_path / "conf" / "experiment" / "mine.yaml"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
-def test_a_file_as_editors_save_it_takes_effect_at_once(own_conf, encoding, newline):
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+def test_a_file_as_editors_save_it_takes_effect_at_once(own_experiment, encoding, newline):
     text = "# @package _global_\n# café\ndefaults:\n  - drone_qmix\n  - override /algo: vdn\nalgo: {lr: 3e-4}\n"
-    (own_conf / "experiment" / "mine.yaml").write_text(text, encoding, newline=newline)
+    own_experiment.write_text(text, encoding, newline=newline)
     config = convoy.compose("experiment=mine")
     assert (config.env.n_drones, config.algo.name, config.algo.lr) == (1, "vdn", 3e-4)
 
 
 @pytest.mark.parametrize("text", [b"algo: {lr: 1", b"seed: 1\nseed: 2\n", b"- 1\n", "seed: 1".encode("utf-16")])
-def test_a_broken_file_is_refused_by_name(own_conf, text):
-    (own_conf / "experiment" / "mine.yaml").write_bytes(b"# @package _global_\n" + text)
+def test_a_broken_file_is_refused_by_name(own_experiment, text):
+    own_experiment.write_bytes(b"# @package _global_\n" + text)
     with pytest.raises(convoy.Refusal, match="mine"):
         convoy.compose("experiment=mine")
+
+
+def test_an_edit_takes_effect_in_the_next_composition_and_a_change_to_a_config_does_not(own_conf):
+    for base, gamma in (("ppo", 0.1), ("iql", 0.2)):
+        own_conf("algo/mine.yaml", f"defaults: [{base}, _self_]\ngamma: {gamma}")
+        convoy.compose("algo=mine", "env=spread").model.hidden.append(5)
+        config = convoy.compose("algo=mine", "env=spread")
+        assert (config.algo.gamma, config.algo.batch_size) == (gamma, {"ppo": 1600, "iql": 480}[base])
+        assert len(config.model.hidden) == 2
 
 
 @pytest.mark.parametrize(("cores", "shares"), [(1, (0, 1, 120)), (2, (2, 2, 60)), (3, (3, 3, 40)), (64, (4, 4, 30))])

@@ -7,7 +7,7 @@ import pytest
 import convoy
 from convoy import cli
 from convoy.config.schema import validate
-from convoy.launch.search.ledger import Ledger
+from convoy.launch.search.ledger import SearchLedger
 from convoy.runs.folder import RunFolder
 from runs.tools import iterations, rows, train
 
@@ -64,7 +64,7 @@ def test_a_searchs_later_trials_get_the_settings_of_its_first(own_conf, tmp_path
     own_conf("algo/mine.yaml", MINE.format(lr=0.01))
     (folder := tmp_path / "search").mkdir()
     command = "mode=tune", "algo=mine", f"run_dir={folder}"
-    Ledger(folder, validate(convoy.compose(*command))).add({}, [])
+    SearchLedger(folder, validate(convoy.compose(*command))).add({}, [])
     own_conf("algo/mine.yaml", MINE.format(lr=0.02))
-    assert len(Ledger(folder, validate(convoy.compose(*command))).trials) == 1
+    assert len(SearchLedger(folder, validate(convoy.compose(*command))).trials) == 1
     assert convoy.compose("algo=mine", f"run_dir={folder}/trial-001", begun_in=folder).algo.lr == 0.01

@@ -14,6 +14,7 @@ class AlgoConfig(Section):
     target: str = Field(alias="_target_")
     schema_name: str = Field(alias="_schema_")
     batch_size: Count
+    family: str | None = Field(None, exclude=True)  # it only selects tuned settings, and a run stores those instead
 
 
 class TrainerConfig(AlgoConfig):

@@ -1,14 +1,16 @@
 """Builds the class or function that a YAML node names in `_target_`, checking the node's other keys."""
 
 import inspect
+import os.path
 import pkgutil
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from types import GenericAlias
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import pydantic
 
-from convoy.config.messages import explain
+from convoy.config.messages import explain, unknown_key
 from convoy.config.section import no_flag_for_a_number
 from convoy_envs.refusal import Refusal, suggest
 
@@ -27,7 +29,7 @@ def locate(name: str, key: str) -> Any:
         if not f"{module}.".startswith(f"{error.name}."):
             raise
         parent, _, child = module.rpartition(".")
-        if error.name != module or not parent or not hasattr(outer := locate_module(parent), child):
+        if error.name != module or not parent or not hasattr(outer := pkgutil.resolve_name(f"{parent}:"), child):
             raise Refusal(
                 f"{key}={name}: there is no module {error.name!r}. Put {error.name}.py in envs/, or install it."
             ) from None
@@ -36,10 +38,6 @@ def locate(name: str, key: str) -> Any:
         public = [entry for entry in dir(owner) if not entry.startswith("_")]
         raise Refusal(f"{key}={name}: {module} has no {attribute!r}. {suggest(attribute, public)}")
     return getattr(owner, attribute)
-
-
-def locate_module(name: str) -> Any:
-    return pkgutil.resolve_name(f"{name}:")
 
 
 def checked_arguments(target: Callable[..., Any], given: Mapping[str, Any], key: str, skip: int = 0) -> dict[str, Any]:
@@ -58,7 +56,7 @@ def checked_arguments(target: Callable[..., Any], given: Mapping[str, Any], key:
     for name, value in given.items():
         if name not in named:
             if not takes_any:
-                raise Refusal(f"Unknown key {key}.{name}. {suggest(name, named) if named else 'Remove it.'}")
+                raise Refusal(unknown_key(f"{key}.{name}", list(named)))
         elif named[name].annotation is not inspect.Parameter.empty:
             try:
                 # In a tuple, since a TypeAdapter takes no config for a type that is itself a model.
@@ -74,3 +72,27 @@ def build(node: Mapping[str, Any], key: str, *arguments: Any) -> Any:
     target = locate(node["_target_"], f"{key}._target_")
     given = {name: value for name, value in node.items() if name != "_target_"}
     return target(*arguments, **checked_arguments(target, given, key, skip=len(arguments)))
+
+
+def with_absolute_files(node: dict[str, Any], key: str) -> dict[str, Any]:
+    """`node` with its files made absolute, so that its run opens from any folder.
+
+    Only the keys that `_target_` annotates as a Path are changed, since other text may match a file by chance.
+    """
+    changed = {name: anchored for name, value in node.items() if (anchored := _absolute(value)) != value}
+    if not changed or not isinstance(node.get("_target_"), str):
+        return node  # without importing the target
+    parameters = inspect.signature(locate(node["_target_"], f"{key}._target_"), eval_str=True).parameters
+    files = [name for name, parameter in parameters.items() if _holds_paths(parameter.annotation)]
+    return node | {name: changed[name] for name in files if name in changed}
+
+
+def _absolute(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_absolute(entry) for entry in value]
+    # Unlike Path.exists, this does not raise for text that is too long for a path.
+    return str(Path(value).absolute()) if isinstance(value, str) and os.path.lexists(value) else value
+
+
+def _holds_paths(annotation: Any) -> bool:
+    return annotation is Path or any(map(_holds_paths, get_args(annotation)))

@@ -1,32 +1,22 @@
 """Builds a config from its layers: group defaults < tuned settings < a resumed run's own < experiment < typed."""
 
-import re
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-from hydra import version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
 from hydra.core.override_parser.types import Override
-from hydra.errors import HydraException
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from convoy.config import overrides, resuming
 from convoy.config.differences import differences, dotted, flattened
-from convoy.config.families import families_of
-from convoy.config.files import lineage, no_such_choice, texts_of
-from convoy.config.locations import GROUPS, choices, conf_dirs
-from convoy.config.overlays import Overlay, read_experiment, tuned_for
+from convoy.config.files import no_such_choice
+from convoy.config.loading import load_defaults
+from convoy.config.locations import GROUPS, choices, config_name
+from convoy.config.overlays import Overlay, families_of, read_experiment, read_primary, tuned_for
 from convoy.config.schema import resolved, validate
-from convoy.config.text import escaped, with_names_as_written
+from convoy.config.text import escaped
 from convoy_envs.refusal import Refusal
-from convoy_envs.yaml_text import ODD_SPACE, yaml_text
 
 _MEMO = "convoy"  # in a config's cache, which its copies keep: how it was composed
 
@@ -37,10 +27,12 @@ def compose(*typed: str, begun_in: Path | None = None) -> DictConfig:
     If `run_dir` or `begun_in` holds a run or search, the overrides apply to its saved config.
     """
     command = _Command(typed)
-    draft = command.layered(command.defaults(), command.unconditional)
-    run_dir, force = (OmegaConf.select(draft, key, throw_on_resolution_failure=False) for key in ("run_dir", "force"))
+    run_dir, force = (
+        OmegaConf.select(command.draft, key, throw_on_resolution_failure=False) for key in ("run_dir", "force")
+    )
     saved = (resuming.to_resume(folder, force is True) for folder in (run_dir, begun_in) if folder is not None)
     config = command.resumed(stored) if (stored := next(filter(None, saved), None)) else command.new()
+    OmegaConf.get_cache(config)[_MEMO]["choices"] = command.choices
     validate(config)
     return config
 
@@ -64,38 +56,56 @@ def kept_from_the_run(config: DictConfig) -> list[str]:
     return list(OmegaConf.get_cache(config)[_MEMO].get("kept", ()))
 
 
+def choices_made(config: DictConfig) -> dict[str, str]:
+    """By group, the choices that a composed config got from its command, its experiment or its resumed run."""
+    return dict(OmegaConf.get_cache(config)[_MEMO]["choices"])
+
+
 class _Command:
+    """What was typed, and the layers that it asks for."""
+
     def __init__(self, typed: Sequence[str], usual_groups: Mapping[str, str] = {}) -> None:
         self._typed = typed
         typed_groups, self.values = _sort(overrides.parse(typed))
-        name = typed_groups.pop("experiment", None)
-        intended, self.experiment = read_experiment(name) if name else ({}, [])
-        self.groups = {**usual_groups, **intended, **typed_groups}
-        self.unconditional = [overlay for overlay in self.experiment if not overlay.conditions]
+        if "experiment" in typed_groups:
+            self._experiment_name: str | None = typed_groups.pop("experiment")
+        else:
+            self._experiment_name = load_defaults({**usual_groups, **typed_groups}).experiment
+        intended, experiment = read_experiment(self._experiment_name) if self._experiment_name else ({}, [])
+        self.experiment = [*read_primary(), *experiment]
         # An overlay's values for an environment or an algorithm are dropped only if they were meant for another one.
         self.overruled = {
             group
             for group, choice in typed_groups.items()
             if group not in ("env", "algo") or intended.get(group, choice) != choice
         }
-        self._loaded: dict[str, DictConfig] = {}
+        self._choose({**usual_groups, **intended, **typed_groups})
 
-    def defaults(self) -> DictConfig:
-        if (key := repr(self.groups)) not in self._loaded:
-            self._loaded[key] = _load(self.groups)
-        return self._loaded[key]
+    def _choose(self, groups: dict[str, str]) -> None:
+        self.groups, self.defaults = groups, load_defaults(groups).values
+        # The layers that have no `when`. The conditions of the others are tested on this.
+        self.draft = self.layered(self.defaults, [overlay for overlay in self.experiment if not overlay.conditions])
+
+    @property
+    def choices(self) -> dict[str, str]:
+        return self.groups | ({"experiment": self._experiment_name} if self._experiment_name else {})
 
     def new(self, found: Mapping[str, Any] = {}) -> DictConfig:
-        draft = _with_found(self.layered(self.defaults(), self.unconditional), found)
-        config = _with_found(self.layered(self.defaults(), self.overlays(draft)), found)
+        draft = _with_found(self.draft.copy(), found) if found else self.draft
+        config = _with_found(self.layered(self.defaults, self.overlays(draft)), found)
         OmegaConf.get_cache(config)[_MEMO]["command"] = self._typed, self.groups
         return config
 
     def resumed(self, stored: resuming.StoredConfig) -> DictConfig:
-        own, asked = resuming.choices_of(stored), dict(self.groups)
+        own = resuming.choices_of(stored)
+        chosen = {group: self.defaults[group]["name"] for group in own if group in self.defaults}
+        # The choices of a named primary config are asked for, as those of an experiment are.
+        asked = (chosen if config_name() != "config" else {}) | self.groups
         if asked.get("grouping") == "auto":  # the run has saved what that came to
             del asked["grouping"]
-        self.groups = {group: name for group, name in own.items() if name in choices(group)} | asked
+        groups = {group: name for group, name in own.items() if name in choices(group)} | asked
+        if any(name != chosen.get(group) for group, name in groups.items() if group in own):
+            self._choose(groups)
         new = self.new()
         is_tuned_alike = all(it.key_or_group != "use_tuned" for it in self.values) or (
             new.use_tuned == stored.values.get("use_tuned")
@@ -103,13 +113,13 @@ class _Command:
         if not is_tuned_alike or any(asked.get(group, name) != name for group, name in own.items()):
             return new  # another experiment, which the folder refuses unless it is forced
         other_search = "search" in asked and asked["search"] != stored.values.get("search", {}).get("name")
-        saved = OmegaConf.create(escaped(resuming.saved_over(resolved(new), stored, other_search)))
-        config = self.layered(saved, self._matching(saved), repeated=True)
+        saved = escaped(resuming.saved_over(resolved(new), stored, other_search))
+        config = self.layered(saved, self._matching(OmegaConf.create(saved)), repeated=True)
         OmegaConf.get_cache(config)[_MEMO]["kept"] = resuming.kept_settings(resolved(new), resolved(config))
         return config
 
-    def layered(self, base: DictConfig, overlays: Sequence[Overlay], repeated: bool = False) -> DictConfig:
-        config = base.copy()
+    def layered(self, base: dict[str, Any], overlays: Sequence[Overlay], repeated: bool = False) -> DictConfig:
+        config = OmegaConf.create(base)
         for overlay in overlays:
             dropped = {group for group in self.overruled if not overlay.is_about(group)}
             try:
@@ -135,19 +145,8 @@ def _with_found(config: DictConfig, found: Mapping[str, Any]) -> DictConfig:
     return config
 
 
-def search_path() -> ConfigSearchPath:
-    """Hydra's search path over our folders. Building it leaves a Hydra application that calls us undisturbed."""
-    if version.getbase() is None:
-        version.setbase("1.3")
-    *earlier, main = conf_dirs()
-    path = create_config_search_path(str(main))
-    for folder in earlier:
-        path.prepend("user", f"file://{folder}", anchor=SearchPathQuery(provider="main"))
-    return path
-
-
 def _sort(typed: Sequence[Override]) -> tuple[dict[str, str], list[Override]]:
-    """The choices of group, and the values."""
+    """The choices of group, and the values. `experiment=null` is the choice ""."""
     groups: dict[str, str] = {}
     values = []
     for override in typed:
@@ -164,37 +163,9 @@ def _sort(typed: Sequence[Override]) -> tuple[dict[str, str], list[Override]]:
             stack = " Stack wrappers with wrappers.stack=[...]." if key == "wrappers" else ""
             raise Refusal(f"{override.input_line}: a run takes one choice of {key}.{stack}")
         if choice is None and key == "experiment":
-            groups.pop(key, None)
+            groups[key] = ""
         elif str(choice) in choices(key):
             groups[key] = str(choice)
         else:
             raise no_such_choice(key, str(choice))
     return groups, values
-
-
-def _load(groups: Mapping[str, str]) -> DictConfig:
-    """Hydra's composition for these choices. Each group gets its choice as `name`."""
-    lines = [f"{group}='{choice}'" for group, choice in groups.items()]
-    try:
-        loaded = ConfigLoaderImpl(search_path()).load_configuration("config", lines, RunMode.RUN, from_shell=False)
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError, ValueError) as error:
-        _refuse_unseen_faults()
-        asked = " ".join(lines) or "the defaults"
-        raise Refusal(f"Cannot load the config files for {asked} (YAML in UTF-8): {error}") from None
-    config = OmegaConf.masked_copy(loaded, [str(key) for key in loaded if key != "hydra"])
-    OmegaConf.set_struct(config, False)
-    if re.search(ODD_SPACE, "".join(str(key) for path in flattened(OmegaConf.to_container(config)) for key in path)):  # type: ignore[arg-type]
-        _refuse_unseen_faults()
-    for group in filter(config.__contains__, GROUPS[:-1]):  # a config.yaml of the user's own may be older than a group
-        name = loaded.hydra.runtime.choices[group]
-        texts = dict(ChainMap(*map(texts_of, lineage(group, name))))
-        config[group] = {"name": name, **with_names_as_written(OmegaConf.to_container(config[group]), texts, group)}
-    return config
-
-
-def _refuse_unseen_faults() -> None:
-    """Hydra tells neither the file nor the cause."""
-    for folder in conf_dirs():
-        for file in folder.rglob("[!.]*.yaml"):
-            if file.parent.name != "experiment":
-                yaml_text(file, only_utf8=True)

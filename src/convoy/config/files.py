@@ -1,6 +1,5 @@
-"""Reads the YAML files of conf/ where Hydra does not: experiments, tuned settings, and what builds on what."""
+"""Reads the YAML files of conf/ where Hydra does not: experiments and tuned settings, and values as written."""
 
-from collections.abc import Iterator
 from copy import deepcopy
 from functools import lru_cache
 from pathlib import Path
@@ -11,7 +10,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from convoy.config.locations import choices, files_of
-from convoy.config.text import FOLDERS_OF_RUNS, as_typed, with_names_as_written
+from convoy.config.text import with_names_as_written
 from convoy_envs.refusal import Refusal, suggest
 from convoy_envs.yaml_text import yaml_text
 
@@ -25,8 +24,7 @@ def read_yaml(file: Path) -> dict[str, Any]:
     except OmegaConfBaseException as error:
         cause = str(error).splitlines()[0]
         raise Refusal(f"{file}: cannot read {error.full_key}: {cause}. For the text ${{, write \\${{.") from None
-    folders = {key: as_typed(key, str(texts[key]), node[key]) for key in FOLDERS_OF_RUNS if key in node}
-    return {str(key): value for key, value in (with_names_as_written(node, texts) | folders).items()}
+    return {str(key): value for key, value in with_names_as_written(node, texts).items()}
 
 
 def texts_of(file: Path) -> dict[str, Any]:
@@ -51,18 +49,9 @@ def _texts_in(text: str) -> Any:
     return yaml.load(text, yaml.BaseLoader)
 
 
-def lineage(group: str, name: str) -> Iterator[Path]:
-    """A choice's file, and then those of the same group that it builds on."""
-    files = choices(group)
-    while name in files:
-        yield (file := files.pop(name))
-        listed = (str(entry).partition("@")[0].rpartition("/")[2] for entry in texts_of(file).get("defaults") or ())
-        name = ["", *(stem for entry in listed if (stem := entry.removesuffix(".yaml")) in files)][-1]
-
-
 def no_such_choice(group: str, name: str) -> Refusal:
     refuse_other_endings(group, name)
-    return Refusal(f"There is no {group}={name}. {suggest(name, choices(group))}")
+    return Refusal(f"There is no {group or '--config-name'}={name}. {suggest(name, choices(group))}")
 
 
 def refuse_other_endings(group: str, name: str | None = None) -> None:

@@ -1,20 +1,21 @@
-"""Tuned settings and experiments: YAML files whose values lie over the groups' defaults.
+"""Tuned settings, experiments and named primary configs: YAML files whose values lie over the groups' defaults.
 
 An overlay applies if the config matches its `when`, and may hold further overlays in `variants`.
 """
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from convoy.config.families import Family, families_of
-from convoy.config.files import read_yaml, refuse_other_endings
-from convoy.config.locations import GROUPS, choices
+from convoy.config.files import read_yaml, refuse_other_endings, texts_of
+from convoy.config.loading import lineage
+from convoy.config.locations import GROUPS, choices, config_name
 from convoy_envs.refusal import Refusal, suggest
 
 
@@ -24,14 +25,10 @@ class Overlay:
     values: dict[str, Any]
     file: str = ""
 
-    def matches(self, config: DictConfig, families: Sequence[Family] = ()) -> bool:
-        """Whether the config meets `when`.
-
-        With `families`, a choice also matches the names of those that it builds on.
-        """
-        ancestors = {f"{family.group}.name": family.ancestors for family in families}
+    def matches(self, config: DictConfig, families: Mapping[str, Sequence[str]] = {}) -> bool:
+        """Whether the config meets `when`. With `families`, a choice also answers to the names of its family."""
         return all(
-            _fits([_value_of(config, key), *ancestors.get(key, ())], wanted) for key, wanted in self.conditions.items()
+            _fits([_value_of(config, key), *families.get(key, ())], wanted) for key, wanted in self.conditions.items()
         )
 
     def is_about(self, group: str) -> bool:
@@ -48,20 +45,32 @@ def _fits(values: Sequence[Any], wanted: Any) -> bool:
     return is_allowed and not is_barred
 
 
-def tuned_overlays() -> list[Overlay]:
-    refuse_other_endings("tuned")
-    return [overlay for file in choices("tuned").values() for overlay in _unfold(read_yaml(file), file, {})]
+def families_of(config: DictConfig) -> dict[str, list[str]]:
+    """For `env.name` and `algo.name`: the choice, and those whose tuned settings it inherits, the nearest first.
+
+    These are the files that it builds on. An algorithm's end at its `algo.family`, so qmix does not inherit from iql.
+    """
+    envs, algos = (lineage(group, str(_value_of(config, f"{group}.name"))) for group in ("env", "algo"))
+    if family := _value_of(config, "algo.family"):
+        algos = [*takewhile(lambda name: name != family, algos), str(family)]
+    return {"env.name": envs, "algo.name": algos}
 
 
 def tuned_for(config: DictConfig) -> list[Overlay]:
     """The overlays that apply, weakest first. A choice's own file wins over what it inherits from its family."""
     if not _value_of(config, "use_tuned"):
         return []
-    families, every = families_of(config), tuned_overlays()
+    refuse_other_endings("tuned")
+    every = [overlay for file in choices("tuned").values() for overlay in _unfold(read_yaml(file), file, {})]
+    families = families_of(config)
+    related = [overlay for overlay in every if overlay.matches(config, families)]
     own = [overlay for overlay in every if overlay.matches(config)]
-    inherited = [overlay for overlay in every if overlay.matches(config, families) and overlay not in own]
-    own_keys = {family.group: family.own_keys for family in families}
-    return [replace(overlay, values=_without(overlay.values, own_keys)) for overlay in inherited] + own
+    own_keys = {group: _keys_set_by(group, families[f"{group}.name"][:-1]) for group in ("env", "algo")}
+    return [replace(it, values=_without(it.values, own_keys)) for it in related if it not in own] + own
+
+
+def _keys_set_by(group: str, names: Sequence[str]) -> dict[str, Any]:
+    return {key: value for name in reversed(names) for key, value in texts_of(choices(group)[name]).items()}
 
 
 def tuned_in_effect(config: DictConfig) -> dict[str, list[str]]:
@@ -75,8 +84,23 @@ def tuned_in_effect(config: DictConfig) -> dict[str, list[str]]:
     return {file: [f"{key}={value}" for key, value in values.items()] for file, values in found.items()}
 
 
+def read_primary() -> list[Overlay]:
+    """The values of the primary config, which win over tuned settings as they win over the groups' defaults.
+
+    As in Hydra they do not if its defaults list starts with `_self_`, which that of config.yaml does.
+    """
+    overlays: list[Overlay] = []
+    for file in (choices("")[name] for name in reversed(lineage("", config_name()))):
+        if list(texts_of(file).get("defaults") or ())[:1] != ["_self_"]:
+            overlays += _unfold({key: it for key, it in read_yaml(file).items() if key != "defaults"}, file, {})
+    return overlays
+
+
 def read_experiment(name: str, heirs: tuple[str, ...] = ()) -> tuple[dict[str, str], list[Overlay]]:
-    """An experiment's choices of group and its overlays, after those of the experiments that it builds on."""
+    """An experiment's choices of group and its overlays, after those of the experiments that it builds on.
+
+    Hydra would merge its values straight into the defaults, which leaves no place for the layers in between.
+    """
     files = choices("experiment")
     if name not in files or name in heirs:
         refuse_other_endings("experiment", name)
@@ -102,7 +126,7 @@ def _unfold(node: Any, file: Path, inherited: dict[str, Any]) -> Iterator[Overla
         raise Refusal(f"{file}: each of `variants` must hold keys with values, such as `- when: ...`, not {node!r}.")
     conditions = inherited | dict(_leaves(_taken(node, "when", dict, file, "keys with values, as {algo.name: ppo}")))
     variants = _taken(node, "variants", list, file, "a list, with a dash before each `when`")
-    yield Overlay(conditions, node, f"conf/{file.parent.name}/{file.name}")
+    yield Overlay(conditions, node, "/".join(file.parts[-3:]))
     for variant in variants:
         yield from _unfold(variant, file, conditions)
 

@@ -1,21 +1,20 @@
 """What the user typed: Hydra's override grammar, applied to a config with errors that name the fix."""
 
-import difflib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import ChoiceSweep, Override, Quote, QuotedString
+from hydra.core.override_parser.types import Override, Quote, QuotedString, ValueType
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from convoy.config.differences import within
 from convoy.config.locations import GROUPS
-from convoy.config.text import NAME_KEYS, TEXT_KEYS, as_typed, is_misread
+from convoy.config.messages import unknown_key
+from convoy.config.text import holds_ids, is_a_path, is_misread
 from convoy_envs.refusal import Refusal
 
 _OPEN_SECTIONS = (
@@ -31,56 +30,67 @@ _BARE_WORD = re.compile(r"""'[^']*'|"[^"]*"|(?<![^\[,: ])(?P<bare>[A-Za-z0-9_.+-
 
 
 def parse(lines: Sequence[str]) -> list[Override]:
-    parser = OverridesParser.create()
-    overrides = []
-    for line in lines:
-        key, equals, text = line.partition("=")
-        try:
-            if within(key.lstrip("+"), NAME_KEYS):
-                text = _BARE_WORD.sub(partial(_as_a_name, parser), text)
-            is_text = equals and key.lstrip("+") in TEXT_KEYS
-            override = _with_text(parser, key, text) if is_text else parser.parse_overrides([key + equals + text])[0]
-            overrides.append(replace(override, input_line=line))
-        except HydraException:
-            raise Refusal(
-                f"Cannot read {line!r}. Write KEY=VALUE; a value with special characters needs quotes "
-                """that the shell leaves in place, as in "wandb.group='my runs (2)'"."""
-            ) from None
-    return overrides
+    """Hydra's reading of each line, except that paths and ids stay as they were typed."""
+    return [_parse(line) for line in lines]
+
+
+def _parse(line: str) -> Override:
+    typed_key, equals, text = line.partition("=")
+    key = typed_key.lstrip("+")
+    if equals and is_a_path(key):
+        text = _with_paths_quoted(text, takes_lists=holds_ids(key))
+    elif holds_ids(key):
+        text = _with_ids_quoted(text)
+    if (override := _read(typed_key + equals + text)) is None:
+        raise Refusal(
+            f"Cannot read {line!r}. Write KEY=VALUE; a value with special characters needs quotes "
+            """that the shell leaves in place, as in "wandb.group='my runs (2)'"."""
+        )
+    if is_a_path(key) and not text.strip("'\" \t"):
+        raise Refusal(f"{key} is empty. Give it a name, or null for its default. Is a shell variable not set?")
+    return replace(override, input_line=line)
 
 
 def several_values(override: Override, instead: str) -> Refusal:
     key, _, text = str(override.input_line).partition("=")
-    if key.lstrip("+") in TEXT_KEYS and key.lstrip("+") != "env.routes":
+    if is_a_path(override.key_or_group) and not holds_ids(override.key_or_group):
         return Refusal(f"""The comma in {key}={text} makes several values. For one name, quote it: "{key}='{text}'".""")
     return Refusal(
         f"""{key}={text} has several values. {instead}, write a list as [a,b], or quote one text as "{key}='a,b'"."""
     )
 
 
-def _as_a_name(parser: OverridesParser, word: re.Match[str]) -> str:
-    is_a_number = word["bare"] and is_misread(parser.parse_overrides([f"key={word[0]}"])[0].value(), word[0])
-    return _in_quotes(word[0]) if is_a_number else word[0]
-
-
-def _with_text(parser: OverridesParser, key: str, text: str) -> Override:
-    """A path is the text as typed, unless it is in quotes. Commas still separate the values of a sweep."""
-    line, name = f"{key}={text}", key.lstrip("+")
+@lru_cache(maxsize=1024)
+def _read(line: str) -> Override | None:
+    """None if the line is not in Hydra's grammar."""
     try:
-        (override,) = parser.parse_overrides([line])
+        return OverridesParser.create().parse_override(line)
     except HydraException:
-        if text.startswith(("'", '"')):
-            raise
-        if name == "env.routes" and text.startswith("[") and text.endswith("]"):
-            parts: Any = [part.strip() for part in text[1:-1].split(",")]
-            return replace(parser.parse_overrides([f"{key}=[]"])[0], _value=parts)
-        return parser.parse_overrides([f"{key}={','.join(map(_in_quotes, text.split(',')))}"])[0]
-    if not override.is_sweep_override():
-        value = as_typed(name, text, override.value())
-        return override if value == override.value() else replace(override, _value=value)
-    if isinstance(sweep := override._value, ChoiceSweep) and sweep.simple_form and not re.search(r"""[\['"\\]""", text):
-        return replace(override, _value=replace(sweep, list=[part.strip() for part in text.split(",")]))
-    return override
+        return None
+
+
+def _with_ids_quoted(text: str) -> str:
+    def kept(word: re.Match[str]) -> str:
+        read = _read(f"key={word[0]}") if word["bare"] else None
+        return _in_quotes(word[0]) if read and is_misread(read.value(), word[0]) else word[0]
+
+    return _BARE_WORD.sub(kept, text)
+
+
+def _with_paths_quoted(text: str, takes_lists: bool) -> str:
+    """Quote what Hydra would not read as text. Commas still separate the values of a sweep."""
+    read = _read(f"key={text}")
+    if takes_lists and text.startswith("[") and text.endswith("]"):
+        return _with_ids_quoted(text) if read else f"[{_with_paths_quoted(text[1:-1], takes_lists=False)}]"
+    calls_a_sweep = read and read.is_sweep_override() and read.value_type != ValueType.SIMPLE_CHOICE_SWEEP
+    if text.startswith(("'", '"')) or calls_a_sweep or _is_read_as_text(text):
+        return text
+    return ",".join(part if _is_read_as_text(part) else _in_quotes(part.strip()) for part in text.split(","))
+
+
+def _is_read_as_text(text: str) -> bool:
+    read = _read(f"key={text}")
+    return read is not None and not read.is_sweep_override() and isinstance(read.value(), str | None)
 
 
 def _in_quotes(text: str) -> str:
@@ -104,7 +114,7 @@ def apply(config: DictConfig, override: Override, repeated: bool = False) -> Non
     if repeated and override.is_delete() and (OmegaConf.is_list(section) or not exists):
         return
     if not (exists or override.is_add() or override.is_force_add() or key.startswith(_OPEN_SECTIONS)):
-        raise Refusal(f"Unknown key {key}. {_nearest(config, key)}")
+        raise _unknown(key, config, section)
     try:
         if override.is_delete():
             del section[int(name) if OmegaConf.is_list(section) else name]
@@ -115,13 +125,12 @@ def apply(config: DictConfig, override: Override, repeated: bool = False) -> Non
         raise Refusal(f"Cannot apply {override.input_line}: {str(error).splitlines()[0]}") from None
 
 
-def _nearest(config: DictConfig, wrong: str) -> str:
+def _unknown(key: str, config: DictConfig, section: Any) -> Refusal:
     keys = [*GROUPS, *_keys(OmegaConf.to_container(config))]
-    namesakes = [key for key in keys if key.rpartition(".")[2] == wrong.rpartition(".")[2]]
-    (nearest,) = difflib.get_close_matches(wrong, namesakes or keys, n=1, cutoff=0)
-    if wrong.startswith("env.") and "env.kwargs" in keys:
-        return f"Did you mean {nearest!r}, or +env.kwargs.{wrong.removeprefix('env.')} for the constructor?"
-    return f"Did you mean {nearest!r}?"
+    message = unknown_key(key, list(map(str, section)) if isinstance(section, DictConfig) else [], keys)
+    if key.startswith("env.") and "env.kwargs" in keys:
+        message += f" An argument of the environment's constructor is +env.kwargs.{key.removeprefix('env.')}."
+    return Refusal(message)
 
 
 def _keys(node: Any, prefix: str = "") -> Iterator[str]:

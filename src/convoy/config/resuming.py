@@ -42,10 +42,14 @@ def saved_over(new: dict[str, Any], stored: StoredConfig, other_search: bool) ->
 
     left_out = (*OF_THE_COMMAND, *["search"] * other_search)
     saved = {key: value for key, value in stored.values.items() if key not in left_out}
-    return new | {key: chosen(value, new.get(key), is_section=True) for key, value in saved.items()}
+    # Without the file of a run's choice, `new` has another choice, whose keys must not be mixed in.
+    without_file = {group: saved[group] for group, name in choices_of(stored).items() if new[group]["name"] != name}
+    return new | {key: chosen(value, new.get(key), is_section=True) for key, value in saved.items()} | without_file
 
 
 def kept_settings(new: Mapping[str, Any], resumed: Mapping[str, Any]) -> list[str]:
     """As KEY=VALUE, those that learning depends on and that a `new` run would not have."""
-    changed = differences(flattened(resumed), flattened(new), only=LEARNING_GROUPS, ignoring=["grouping"])
+    changed = differences(
+        flattened(resumed), flattened(new), only=LEARNING_GROUPS, ignoring=["grouping", "algo.family"]
+    )
     return [f"{key}={value}" for key, (value, _) in changed.items()]

@@ -14,8 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from convoy.config.algorithms import AlgoConfig
 from convoy.config.cluster import ClusterConfig
-from convoy.config.components import locate
-from convoy.config.env_files import with_absolute_files
+from convoy.config.components import locate, with_absolute_files
 from convoy.config.locations import SHIPPED_SCHEME, expose_user_envs, lasting
 from convoy.config.messages import explain
 from convoy.config.search import SearchConfig
@@ -38,7 +37,7 @@ class EnvConfig(Component):
     @model_validator(mode="before")
     @classmethod
     def _anchor_files(cls, given: Any) -> Any:
-        return with_absolute_files(given) if isinstance(given, dict) else given
+        return with_absolute_files(given, "env") if isinstance(given, dict) else given
 
 
 class WrappersConfig(Section):

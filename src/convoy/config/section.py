@@ -7,8 +7,6 @@ from typing import Annotated, Any, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, RootModel, field_validator, model_serializer, model_validator
 
-from convoy_envs.refusal import suggest
-
 Count: TypeAlias = Annotated[int, Field(ge=1)]
 Natural: TypeAlias = Annotated[int, Field(ge=0)]
 Positive: TypeAlias = Annotated[float, Field(gt=0)]
@@ -28,7 +26,7 @@ class Section(BaseModel):
             known = [field.alias or name for name, field in cls.model_fields.items()]
             for key in given:
                 if key not in known:
-                    raise UnknownKey(key, suggest(key, known))
+                    raise UnknownKey(key, known)
         return given
 
     @field_validator("*", mode="wrap")
@@ -52,7 +50,7 @@ def _has_turned_a_flag(given: Any, checked: Any) -> bool:
 
 
 class UnknownKey(ValueError):
-    """Its arguments are the key, without its section, and a suggestion."""
+    """Its arguments are the key and the known keys, all without their section."""
 
 
 class Component(Section):

@@ -6,7 +6,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.override_parser.types import Override
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
@@ -14,7 +13,7 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from convoy.config.compose import search_path
+from convoy.config.loading import config_loader
 from convoy.config.locations import lasting, outputs_folder
 from convoy.launch.jobs import text_override
 from convoy_envs.refusal import Refusal, suggest
@@ -50,7 +49,7 @@ class SweepSettings:
         lines = [f"hydra/launcher={launcher}", text_override("hydra.sweep.dir", self.folder)]
         lines += [str(typed.input_line) for typed in self.launcher_overrides]
         try:
-            config = ConfigLoaderImpl(search_path()).load_configuration(None, lines, RunMode.MULTIRUN)
+            config = config_loader().load_configuration(None, lines, RunMode.MULTIRUN)
             keys = OmegaConf.to_container(config.hydra.launcher, resolve=True)
             assert isinstance(keys, dict)
             return keys

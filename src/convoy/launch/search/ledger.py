@@ -78,6 +78,3 @@ class SearchLedger:
         """The trials that used their whole budget, the best first."""
         finished = [trial for trial in self.trials if trial.status == "finished" and trial.score is not None]
         return sorted(finished, key=lambda trial: trial.score or 0, reverse=goal == "max")
-
-
-Ledger = SearchLedger

@@ -1,3 +1,0 @@
-from convoy.launch.sweep import sweep
-
-__all__ = ["sweep"]
