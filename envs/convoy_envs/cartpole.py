@@ -27,6 +27,8 @@ TIME_LIMIT = 500
 class CartPole(ArrayEnv):
     """Each agent pushes its own cart left (0) or right (1), and earns 1 a step until its pole falls."""
 
+    opposing_sides = False
+
     def __init__(self, copies: int, *, n_agents: Annotated[int, Field(ge=1, le=100_000)], hide_velocity: bool) -> None:
         self._shown = slice(None, None, 2 if hide_velocity else 1)
         high = np.array([2 * POSITION_LIMIT, np.inf, 2 * ANGLE_LIMIT, np.inf], np.float32)[self._shown]

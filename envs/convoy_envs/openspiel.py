@@ -18,6 +18,10 @@ State: TypeAlias = Any  # pyspiel's
 MOST_HISTORIES = 20_000  # for the exact exploitability; Leduc poker has 9,457
 MOST_MOVES = 30  # in such a game, so that a large one is told at once
 PYTHON_GAMES = ("open_spiel.python.games", "open_spiel.python.mfg.games")
+# OpenSpiel calls these games general-sum.
+CONTESTS = ("battleship", "crazy_eights", "hearts", "laser_tag", "oh_hell", "snake", "spades")
+SIGNALLING = ("lewis_signaling", "trade_comm")
+PARTNERSHIPS = ("bridge", "euchre", "python_team_dominoes", "spades", "tiny_bridge_4p")
 
 
 class OpenSpielEnv(BatchEnv):
@@ -30,6 +34,12 @@ class OpenSpielEnv(BatchEnv):
         observed = spaces.Box(-np.inf, np.inf, (size,), np.float32)
         agents = [f"player_{player}" for player in range(players)]
         self.spec = EnvSpec(agents, [observed] * players, [spaces.Discrete(self._sizes[1])] * players, turn_based=True)
+        name, utility = self.kind.short_name, self.kind.utility.name
+        self.shared_reward = utility == "IDENTICAL" or name in (*SIGNALLING, *PARTNERSHIPS)
+        if name in PARTNERSHIPS:
+            self.opposing_sides = {"north_south": [0, 2], "east_west": [1, 3]}
+        else:
+            self.opposing_sides = utility in ("ZERO_SUM", "CONSTANT_SUM") or name in CONTESTS
 
     def reset(self, seeds: Sequence[int]) -> Step:
         self._seeds, self._chance = seeds, [random.Random(int(seed)) for seed in seeds]

@@ -35,6 +35,8 @@ def _destinations() -> NDArray[np.int64]:
 class Switch(ArrayEnv):
     """Each agent pays 1 for every step that it ends away from its goal in the other room."""
 
+    opposing_sides = False
+
     def __init__(self, copies: int, *, n_agents: Annotated[int, Field(ge=2, le=4)]) -> None:
         spec = EnvSpec(
             agents=[f"agent_{index}" for index in range(n_agents)],

@@ -28,7 +28,7 @@ class TensorEnv(BatchEnv):
         return self
 
 
-class Situation(NamedTuple):
+class GameState(NamedTuple):
     """All that changes in a `TensorGame`."""
 
     world: Tree  # the game's own tensors, [E, ...]
@@ -37,13 +37,16 @@ class Situation(NamedTuple):
     keys: Tensor  # long [E] from which the next step draws
 
 
+Situation = GameState
+
+
 class TensorGame(TensorEnv):
     """What `ArrayEnv` is for NumPy. A subclass writes the rules as pure functions, so a step compiles with the policy.
 
     The `world` is a tuple or dict of tensors [E, ...]. Random numbers come from `convoy_envs.noise.uniform(keys)`.
     """
 
-    situation: Situation
+    situation: GameState
 
     def __init__(self, copies: int, spec: EnvSpec, time_limit: int) -> None:
         self.copies, self.spec, self.time_limit = copies, spec, time_limit
@@ -70,14 +73,14 @@ class TensorGame(TensorEnv):
         keys = fold(torch.tensor([seed % 2**32 for seed in seeds], device=self.device), 0)
         alive = keys.new_ones(self.copies, len(self.spec.agents), dtype=torch.bool)
         world = map_tree(Tensor.contiguous, self.begin(fold(keys, 0)))
-        self.situation = Situation(world, alive, torch.zeros_like(keys), fold(keys, 1))
+        self.situation = GameState(world, alive, torch.zeros_like(keys), fold(keys, 1))
         return opening(self.look(world), alive)
 
     def step(self, actions: Actions) -> Step:
         self.situation, step = self.transition(self.situation, actions)
         return step
 
-    def transition(self, before: Situation, actions: Actions) -> tuple[Situation, Step]:
+    def transition(self, before: GameState, actions: Actions) -> tuple[GameState, Step]:
         """`step` as a pure function. Every copy gets a new world, and those that go on ignore it."""
         world, reward, terminated = self.advance(before.world, actions, before.alive, fold(before.keys, 2))
         terminated, time = terminated & before.alive, before.time + 1
@@ -92,7 +95,7 @@ class TensorGame(TensorEnv):
         flags: Any = (alive, alive, first, reward, terminated, survivors & first, ended)
         step = Step(self.look(next_world), *flags)
         step.last, step.dense_metrics = self.look(world), self.episode_metrics(world)
-        return Situation(next_world, alive, time * ~ended, fold(before.keys, 1)), step
+        return GameState(next_world, alive, time * ~ended, fold(before.keys, 1)), step
 
 
 def opening(sight: Sight, alive: Tensor) -> Step:

@@ -16,6 +16,8 @@ PAYOFFS = np.array([[[0, 0], [0, 0]], [[7, 7], [7, 7]], [[0, 1], [1, 8]]], np.fl
 class TwoStep(ArrayEnv):
     """The first agent's first move picks a matrix; both agents' second moves pick its entry, which they split."""
 
+    opposing_sides = False
+
     def __init__(self, copies: int) -> None:
         one_hot_stage = spaces.Box(0, 1, (3,), np.float32)
         spec = EnvSpec(["agent_0", "agent_1"], [one_hot_stage] * 2, [spaces.Discrete(2)] * 2, one_hot_stage)

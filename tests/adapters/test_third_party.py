@@ -8,7 +8,7 @@ import numpy as np
 import pettingzoo
 import pytest
 
-from convoy.adapters.apis.shortcuts import streamlined
+from convoy.adapters.apis.pettingzoo import streamlined
 from convoy.adapters.checks.checked_batch import CheckedBatch
 from convoy.adapters.checks.probe import probe
 from convoy_envs.refusal import Refusal

@@ -14,7 +14,7 @@ from convoy.adapters.checks.checked_batch import CheckedBatch
 from convoy.adapters.random_actions import random_controller
 from convoy.planning.plan import recipe_of
 from convoy_envs.noise import fold, uniform
-from convoy_envs.tensor_env import Situation
+from convoy_envs.tensor_env import GameState
 from convoy_envs.torch_backends import drone, spread
 from convoy_envs.trees import map_tree
 from harness import config_of
@@ -35,10 +35,10 @@ def world_of(env, step):
         return env._motion.transpose(1, 2, 0)
     if hasattr(env, "_place"):
         place, targets = (np.stack([points.real, points.imag], -1) for points in (env._place, env._targets))
-        return drone.World(place, env._height, targets, env._hidden, env._waiting, env._unsearched)
+        return drone.DroneWorld(place, env._height, targets, env._hidden, env._waiting, env._unsearched)
     obs = step.sight.obs[0]  # velocity, position, and the way to each landmark
     landmarks = obs[:, 0, 4 : 4 + 2 * obs.shape[1]].reshape(COPIES, -1, 2) + obs[:, :1, 2:4]
-    return spread.World(obs[..., 2:4], obs[..., :2], landmarks)
+    return spread.SpreadWorld(obs[..., 2:4], obs[..., :2], landmarks)
 
 
 def tensor(array):
@@ -69,7 +69,7 @@ def test_a_step_is_the_originals(overrides, controller):
         actions = tuple(control(step))
         if controller == "scripted":  # it would stop right on a waypoint, where rounding decides the heading
             actions = tuple(each + wobble.normal(0, 0.3, each.shape) for each in actions)
-        before = map_tree(tensor, Situation(world_of(original, step), step.alive, time, np.arange(COPIES)))
+        before = map_tree(tensor, GameState(world_of(original, step), step.alive, time, np.arange(COPIES)))
         ours = as_arrays(twin.transition(before, map_tree(tensor, actions))[1])
         step = original.step(actions)
         for name in ("alive", "acting", "first", "terminated", "truncated", "episode_end"):

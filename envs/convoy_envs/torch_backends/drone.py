@@ -13,7 +13,7 @@ from convoy_envs.noise import uniform
 from convoy_envs.tensor_env import TensorGame
 
 
-class World(NamedTuple):
+class DroneWorld(NamedTuple):
     place: Tensor  # [E, N, 2]
     height: Tensor  # [E, N]
     targets: Tensor  # [E, T, 2]
@@ -33,14 +33,16 @@ class TensorDroneRescue(TensorGame):
         self._cell_size, cells = rules.ground_cells(self._area_size)
         self._cells = torch.from_numpy(np.stack([cells.real, cells.imag], axis=-1)).float()  # [C, 2]
 
-    def begin(self, keys: Tensor) -> World:
+    def begin(self, keys: Tensor) -> DroneWorld:
         points = self._area_size * uniform(keys, self._agents + self._targets, 2)
         place, targets = points.split([self._agents, self._targets], dim=1)
         hidden, unsearched = (keys.new_ones(len(keys), n, dtype=torch.bool) for n in (self._targets, len(self._cells)))
         height = (rules.DRONE_CEILING * self._is_drone).expand(len(keys), -1)
-        return World(place, height, targets, hidden, ~hidden, unsearched)
+        return DroneWorld(place, height, targets, hidden, ~hidden, unsearched)
 
-    def advance(self, world: World, actions: Actions, alive: Tensor, keys: Tensor) -> tuple[World, Tensor, Tensor]:
+    def advance(
+        self, world: DroneWorld, actions: Actions, alive: Tensor, keys: Tensor
+    ) -> tuple[DroneWorld, Tensor, Tensor]:
         drones = self._drones
         place, height, progress = self._fly(world, torch.where(alive[..., None], torch.cat(list(actions), dim=1), 0.0))
         crashed, flying = alive & self._is_drone & (height == 0), alive & (height > 0)  # [E, N]
@@ -56,10 +58,10 @@ class TensorDroneRescue(TensorGame):
         reward = rules.PROGRESS_REWARD * progress + rules.CRASH_REWARD * crashed + rules.DISCOVERY_REWARD * finds
         reward = reward + torch.cat([rules.PICK_UP_REWARD * pick_ups, rules.CELL_REWARD * searches], dim=1)
         going_on = (hidden | waiting).any(1, keepdim=True) & flying[:, :drones].any(1, keepdim=True)
-        world = World(place, height, world.targets, hidden, waiting, unsearched & hidden.any(1, keepdim=True))
+        world = DroneWorld(place, height, world.targets, hidden, waiting, unsearched & hidden.any(1, keepdim=True))
         return world, reward, crashed | ~going_on
 
-    def _fly(self, world: World, velocity: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _fly(self, world: DroneWorld, velocity: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The new places and heights, and the metres gained on the waypoint and on the ceiling."""
         move = self._time_factor * velocity.clamp(-rules.TOP_SPEED, rules.TOP_SPEED)  # [E, N, 3]
         place = (world.place + move[..., :2]).clamp(0, self._area_size)
@@ -68,13 +70,13 @@ class TensorDroneRescue(TensorGame):
         nearer = _length(to_waypoint) - _length(to_waypoint - (place - world.place))
         return place, height, nearer * (_length(to_waypoint) > 0) + height - world.height
 
-    def _to_waypoints(self, world: World) -> Tensor:
+    def _to_waypoints(self, world: DroneWorld) -> Tensor:
         """[E, N, 2], and 0 for an agent that has none."""
         drones, observers = world.place[:, : self._drones, None], world.place[:, self._drones :, None]
         to_targets = _shortest(world.targets[:, None] - drones, world.waiting[:, None])
         return torch.cat([to_targets, _shortest(self._cells - observers, world.unsearched[:, None])], dim=1)
 
-    def look(self, world: World) -> Sight:
+    def look(self, world: DroneWorld) -> Sight:
         drones, place, to_waypoint = self._drones, world.place / self._area_size, self._to_waypoints(world)
         distance, height = _length(to_waypoint)[..., None], (world.height / self._ceiling)[..., None]  # [E, N, 1]
         remoteness = distance / (self._area_size * math.sqrt(2))
@@ -93,7 +95,7 @@ class TensorDroneRescue(TensorGame):
         state: Any = torch.cat([part.flatten(1).float() for part in parts], dim=1)
         return Sight(obs, state=state)
 
-    def episode_metrics(self, world: World) -> dict[str, Tensor]:
+    def episode_metrics(self, world: DroneWorld) -> dict[str, Tensor]:
         flags = {"rescued": ~(world.hidden | world.waiting), "found": ~world.hidden}
         flags["crashed"] = world.height[:, : self._drones] == 0
         return {name: each.float().mean(1) for name, each in flags.items()}

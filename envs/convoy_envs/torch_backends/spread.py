@@ -19,7 +19,7 @@ CONTACT_MARGIN = 1e-3
 DEFAULTS = {"N": 3, "local_ratio": 0.5, "max_cycles": 25, "continuous_actions": False}
 
 
-class World(NamedTuple):
+class SpreadWorld(NamedTuple):
     """Each is [E, N, 2]."""
 
     position: Tensor
@@ -43,11 +43,13 @@ class TensorSpread(TensorGame):
         everyone = torch.arange(self._agents)
         self._others = everyone[:-1] + (everyone[:-1] >= everyone[:, None])  # [N, N - 1]
 
-    def begin(self, keys: Tensor) -> World:
+    def begin(self, keys: Tensor) -> SpreadWorld:
         position, landmarks = (2 * uniform(keys, 2, self._agents, 2) - 1).unbind(1)
-        return World(position, torch.zeros_like(position), landmarks)
+        return SpreadWorld(position, torch.zeros_like(position), landmarks)
 
-    def advance(self, world: World, actions: Actions, alive: Tensor, keys: Tensor) -> tuple[World, Tensor, Tensor]:
+    def advance(
+        self, world: SpreadWorld, actions: Actions, alive: Tensor, keys: Tensor
+    ) -> tuple[SpreadWorld, Tensor, Tensor]:
         # The actions are nothing, left, right, down and up.
         pushes = actions[0] if self._continuous else actions[0][..., None] == torch.arange(5, device=self.device)
         steering = pushes[..., 2::2].float() - pushes[..., 1::2].float()  # [E, N, 2]
@@ -61,9 +63,9 @@ class TensorSpread(TensorGame):
         uncovered = _length(world.landmarks[:, None] - position[:, :, None]).amin(1).sum(1, keepdim=True)  # [E, 1]
         collisions = (_length(self._to_others(position)) < TOUCHING).sum(2)  # [E, N]
         reward = -(1 - self._local_ratio) * uncovered - self._local_ratio * collisions
-        return World(position, velocity, world.landmarks), reward, torch.zeros_like(alive)
+        return SpreadWorld(position, velocity, world.landmarks), reward, torch.zeros_like(alive)
 
-    def look(self, world: World) -> Sight:
+    def look(self, world: SpreadWorld) -> Sight:
         to_landmarks = (world.landmarks[:, None] - world.position[:, :, None]).flatten(2)
         to_others = self._to_others(world.position).flatten(2)
         silence = torch.zeros_like(to_others)  # in place of their messages

@@ -5,10 +5,20 @@ from copy import deepcopy
 from itertools import pairwise
 from typing import Any
 
+from convoy.adapters.checks.signatures import parameters_of
+from convoy.config.components import locate
 from convoy.config.differences import KeyPath, dotted, flattened
 from convoy_envs.refusal import Refusal, suggest
 
 MOST_STAGES = 100  # the check builds the environment for each
+
+
+def has_schedule(env: Mapping[str, Any]) -> bool:
+    """Somebody else's environment may take an argument of this name, which is then its own."""
+    if "schedule" not in env:
+        return False
+    parameters = parameters_of(locate(env["_target_"], "env._target_")).values()
+    return not any(it.name == "schedule" or it.kind is it.VAR_KEYWORD for it in parameters)
 
 
 class EnvSchedule:

@@ -1,20 +1,22 @@
-"""Applies `wrappers.stack` to a PettingZoo environment, giving each wrapper the interface that it needs."""
+"""Applies `wrappers.stack` to an environment in PettingZoo's form, giving each wrapper the interface that it needs."""
 
 import importlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils import BaseParallelWrapper, BaseWrapper, parallel_to_aec
+from pettingzoo.utils.wrappers import OrderEnforcingWrapper
 
+from convoy.adapters.adapt import adapt, batch_of, instances_of, is_pettingzoo, notes_of
 from convoy.adapters.apis.aec import Rounds, move
 from convoy.adapters.apis.pettingzoo import PettingZooSimulator, is_aec, is_parallelizable
 from convoy.adapters.apis.simulator import (
-    Report,
+    StepReport,
     as_reward,
     by_agent,
     defines_state,
@@ -22,18 +24,62 @@ from convoy.adapters.apis.simulator import (
     reset_with_seed,
     step_result,
 )
+from convoy.adapters.batching.dict_batch import DictBatch
 from convoy.adapters.batching.tensors import as_arrays
-from convoy.adapters.checks.faults import describe
+from convoy.adapters.checks.faults import describe, faults_of
 from convoy.adapters.checks.signatures import check_keywords
+from convoy.adapters.sources import Source
 from convoy.config.components import locate
 from convoy_envs.batch_env import AgentId, BatchEnv
+from convoy_envs.pettingzoo_view import AECView, ParallelView
 from convoy_envs.refusal import Refusal, suggest
 
 LIBRARIES = ("supersuit", "pettingzoo.utils.wrappers")
 
 
+def wrapped_batch(
+    name: str, make: Callable[[], Source | BatchEnv], copies: int, stack: Sequence[Any], view: str | None, state: bool
+) -> BatchEnv:
+    """`copies` copies, each under the wrappers of `stack`. `make` calls the environment's `_target_` for one copy."""
+    first = make()
+    if isinstance(first, BatchEnv):
+        return _through_view(name, [first, *(make() for _ in range(copies - 1))], stack, view, state)
+    instances = instances_of(first, copies)
+    if not stack:
+        env = adapt(first, instances, state)
+        env.notes.append("env.view has no effect here: it is for environments that are a BatchEnv.")
+        return env
+    if first.api == "legacy" or not is_pettingzoo(instances[0]):
+        return _through_view(name, [adapt(first, [env], state) for env in instances], stack, view, state)
+    taps = [AECTap(env) if is_aec(env) else ParallelTap(env) for env in instances]
+    with faults_of(first.name):
+        simulators = [WrappedSimulator(tap, tap, stack, first.parallelizable) for tap in taps]
+    return batch_of(first, simulators, state)
+
+
+def _through_view(name: str, singles: Sequence[Any], stack: Sequence[Any], view: str | None, state: bool) -> BatchEnv:
+    """Show each `BatchEnv` of one copy as a PettingZoo environment, wrap that, and make a batch of them again."""
+    spec = singles[0].spec
+    view = view or ("aec" if spec.turn_based else "parallel")
+    if view not in ("aec", "parallel") or (view == "parallel" and spec.turn_based):
+        choices = "aec or null, since the game is turn-based" if spec.turn_based else "aec, parallel or null"
+        raise Refusal(f"env.view={view} is not valid: it must be {choices}.")
+    simulators = []
+    for single in singles:
+        tap = ParallelTap(ParallelView(single))
+        shown = OrderEnforcingWrapper(AECView(tap)) if view == "aec" else tap
+        with faults_of(name):
+            simulators.append(WrappedSimulator(shown, tap, stack, None, single))
+    env = DictBatch(name, simulators, state=state)
+    env.spec = replace(env.spec, anonymous=spec.anonymous, neighbours=spec.neighbours)
+    slower = f"{name} runs through its PettingZoo {view} view, one copy at a time, which is slower."
+    env.notes[:0] = [*notes_of(singles[0]), slower]
+    env.details = getattr(singles[0], "details", ())
+    return env
+
+
 @dataclass
-class Ledger:
+class OwnResults:
     """The environment's own results since they were last read, before any wrapper could change or drop them."""
 
     rewards: dict[AgentId, float] = field(default_factory=lambda: defaultdict(float))
@@ -42,11 +88,11 @@ class Ledger:
 
 
 class ParallelTap(BaseParallelWrapper):
-    """The innermost wrapper, which fills the `Ledger`. It also adds attributes that other wrappers expect."""
+    """The innermost wrapper, which fills the `OwnResults`. It also adds attributes that other wrappers expect."""
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self.ledger = Ledger()
+        self.own_results = OwnResults()
         self._seen: dict[AgentId, Any] = {}
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
@@ -59,7 +105,7 @@ class ParallelTap(BaseParallelWrapper):
         result = as_arrays(step_result(self.env.step(actions)))
         obs, rewards, terminated, truncated, infos = (dict(by_agent(*pair)) for pair in zip(result, names, strict=True))
         for agent, reward in rewards.items():
-            self.ledger.rewards[agent] += as_reward(reward, agent)
+            self.own_results.rewards[agent] += as_reward(reward, agent)
         for agent in (*actions, *obs):
             gone = agent not in self.env.agents
             if gone and obs.get(agent) is None and agent in self._seen:
@@ -68,9 +114,9 @@ class ParallelTap(BaseParallelWrapper):
             truncated.setdefault(agent, False)
             terminated.setdefault(agent, gone and not truncated[agent])
             if terminated[agent]:
-                self.ledger.terminated.add(agent)
+                self.own_results.terminated.add(agent)
             if isinstance(info := infos.setdefault(agent, {}), dict) and "episode_metrics" in info:
-                self.ledger.episode_metrics = info["episode_metrics"]
+                self.own_results.episode_metrics = info["episode_metrics"]
         self._seen = obs
         return obs, rewards, terminated, truncated, infos
 
@@ -78,14 +124,14 @@ class ParallelTap(BaseParallelWrapper):
 class AECTap(BaseWrapper):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self.ledger = Ledger()
+        self.own_results = OwnResults()
 
     def observe(self, agent: AgentId) -> Any:
         return as_arrays(self.env.observe(agent))
 
     def step(self, action: Any) -> None:
-        move(self.env, action, self.ledger.rewards)
-        self.ledger.terminated.update(agent for agent, flag in self.env.terminations.items() if flag)
+        move(self.env, action, self.own_results.rewards)
+        self.own_results.terminated.update(agent for agent, flag in self.env.terminations.items() if flag)
 
 
 class WrappedSimulator(PettingZooSimulator):
@@ -140,18 +186,18 @@ class WrappedSimulator(PettingZooSimulator):
     def state(self) -> Any:
         return self._has_state.state()
 
-    def reset(self, seed: int | None) -> Report:
+    def reset(self, seed: int | None) -> StepReport:
         report = super().reset(seed)
-        self._tap.ledger = Ledger()
+        self._tap.own_results = OwnResults()
         return report
 
-    def step(self, actions: dict[AgentId, Any]) -> Report:
+    def step(self, actions: dict[AgentId, Any]) -> StepReport:
         report = super().step(actions)
-        ledger, self._tap.ledger = self._tap.ledger, Ledger()
-        report.own_rewards, report.episode_metrics = ledger.rewards, ledger.episode_metrics
+        own, self._tap.own_results = self._tap.own_results, OwnResults()
+        report.own_rewards, report.episode_metrics = own.rewards, own.episode_metrics
         if report.over:  # black_death sets both flags, whatever the ending was
             report.terminated = {
-                agent: agent in ledger.terminated if report.truncated.get(agent) and flag else flag
+                agent: agent in own.terminated if report.truncated.get(agent) and flag else flag
                 for agent, flag in report.terminated.items()
             }
         return report

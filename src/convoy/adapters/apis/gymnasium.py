@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from convoy.adapters.apis.simulator import LEGACY_FIX, ByAgent, Report, Simulator, as_flag, as_reward
+from convoy.adapters.apis.simulator import LEGACY_FIX, ByAgent, Simulator, StepReport, as_flag, as_reward
 from convoy.adapters.batching.masks import KEY as MASK_KEY
 from convoy.adapters.batching.tensors import as_arrays
 from convoy.adapters.checks.faults import Fault, describe
@@ -55,12 +55,12 @@ class TupleSimulator(Simulator):
     def declared_space(self, role: str, agent: AgentId) -> Any:
         return (spaces_by_agent(self.env, role) or ())[self._agents.index(agent)]
 
-    def reset(self, seed: int | None) -> Report:
+    def reset(self, seed: int | None) -> StepReport:
         obs, info = as_arrays(self.call_reset(seed))
         self._latest = {}
-        return Report(self._each(obs, "observations"), self._infos(info))
+        return StepReport(self._each(obs, "observations"), self._infos(info))
 
-    def step(self, actions: dict[AgentId, Any]) -> Report:
+    def step(self, actions: dict[AgentId, Any]) -> StepReport:
         self._latest.update(actions)  # the tuple has no gaps, so an agent that has ended repeats its last action
         joint = [self._latest[agent] for agent in self._agents]
         obs, reward, terminated, truncated, info = as_arrays(self.call_step(joint if self.legacy else tuple(joint)))
@@ -72,7 +72,7 @@ class TupleSimulator(Simulator):
             terminated, truncated = {}, terminated
         staying = [agent for agent in actions if not (terminated.get(agent) or truncated[agent])]
         obs, reward = self._each(obs, "observations"), self._each(reward, "rewards")
-        return Report(obs, self._infos(info), reward, terminated, truncated, listed=staying, over=not staying)
+        return StepReport(obs, self._infos(info), reward, terminated, truncated, listed=staying, over=not staying)
 
     def _each(self, values: Any, what: str) -> ByAgent:
         if not _is_sequence(values) or len(values) != len(self._agents):
@@ -103,15 +103,17 @@ class SoloSimulator(Simulator):
     def agents(self) -> Sequence[AgentId]:
         return [self.agent]
 
-    def reset(self, seed: int | None) -> Report:
+    def reset(self, seed: int | None) -> StepReport:
         obs, info = self.call_reset(seed)
-        return Report({self.agent: obs}, {self.agent: single_info(info, self.legacy)})
+        return StepReport({self.agent: obs}, {self.agent: single_info(info, self.legacy)})
 
-    def step(self, actions: dict[AgentId, Any]) -> Report:
+    def step(self, actions: dict[AgentId, Any]) -> StepReport:
         agent = self.agent
         obs, reward, terminated, truncated, info = self.call_step(actions[agent])
         over = as_flag(terminated, "terminated", agent) | as_flag(truncated, "truncated", agent)
-        return Report({agent: obs}, {agent: info}, {agent: reward}, {agent: terminated}, {agent: truncated}, over=over)
+        return StepReport(
+            {agent: obs}, {agent: info}, {agent: reward}, {agent: terminated}, {agent: truncated}, over=over
+        )
 
 
 class RepeatedSimulator(Simulator):
@@ -131,11 +133,11 @@ class RepeatedSimulator(Simulator):
     def has_state(self) -> bool:
         return False
 
-    def reset(self, seed: int | None) -> Report:
+    def reset(self, seed: int | None) -> StepReport:
         seeds = np.random.default_rng(seed).integers(2**31, size=len(self._parts)).tolist()
         return _merge([part.reset(own) for part, own in zip(self._parts.values(), seeds, strict=True)])
 
-    def step(self, actions: dict[AgentId, Any]) -> Report:
+    def step(self, actions: dict[AgentId, Any]) -> StepReport:
         return _merge([self._parts[agent].step(actions) for agent in actions])
 
     def render(self) -> Any:
@@ -147,14 +149,14 @@ class RepeatedSimulator(Simulator):
             part.close()
 
 
-def _merge(reports: Sequence[Report]) -> Report:
+def _merge(reports: Sequence[StepReport]) -> StepReport:
     tables: list[dict[AgentId, Any]] = [{}, {}, {}, {}, {}]
     for report in reports:
         parts = (report.obs, report.infos, report.rewards, report.terminated, report.truncated)
         for table, part in zip(tables, parts, strict=True):
             table.update(part)
     obs, infos, rewards, terminated, truncated = tables
-    return Report(obs, infos, rewards, terminated, truncated, over=all(report.over for report in reports))
+    return StepReport(obs, infos, rewards, terminated, truncated, over=all(report.over for report in reports))
 
 
 def _is_sequence(value: Any) -> bool:

@@ -17,7 +17,7 @@ from convoy_envs.tensor_env import TensorEnv, opening
 from convoy_envs.trees import map_tree
 
 if TYPE_CHECKING:
-    from convoy.adapters.apis.jaxmarl_rules import Rules
+    from convoy.adapters.apis.jaxmarl_rules import JaxRules
 
 
 class JaxMarlEnv(TensorEnv):
@@ -38,7 +38,7 @@ class JaxMarlEnv(TensorEnv):
 
     def reset(self, seeds: Sequence[int]) -> Step:
         numbers = self._jax.numpy.array([seed % 2**32 for seed in seeds], "uint32", device=self._place)
-        self._situation, sight = self._rules.reset(numbers)
+        self._states, sight = self._rules.reset(numbers)
         alive = torch.ones(self.copies, len(self.spec.agents), dtype=torch.bool, device=self.device)
         return opening(Sight(*self._tensors(sight)), alive)
 
@@ -47,7 +47,7 @@ class JaxMarlEnv(TensorEnv):
             narrow = torch.float32 if leaf.is_floating_point() else torch.int32
             return self._jax.numpy.from_dlpack(leaf.to(self._shared, narrow, copy=True).contiguous())
 
-        self._situation, result = self._rules.step(self._situation, map_tree(shared, tuple(actions)))
+        self._states, result = self._rules.step(self._states, map_tree(shared, tuple(actions)))
         sight, last, fields = self._tensors(result)
         return Step(Sight(*sight), acting=fields["alive"], last=Sight(*last), **fields)
 
@@ -56,7 +56,7 @@ class JaxMarlEnv(TensorEnv):
 
 
 @lru_cache(maxsize=4)  # so that each evaluation does not compile anew
-def _rules(id: str | None, kwargs: str, shaping: float) -> "Rules":
-    from convoy.adapters.apis.jaxmarl_rules import Rules
+def _rules(id: str | None, kwargs: str, shaping: float) -> "JaxRules":
+    from convoy.adapters.apis.jaxmarl_rules import JaxRules
 
-    return Rules(id, json.loads(kwargs), shaping)
+    return JaxRules(id, json.loads(kwargs), shaping)

@@ -1,11 +1,19 @@
 """PettingZoo's parallel interface, and through `Rounds` its AEC interface."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+from pettingzoo import AECEnv
+from pettingzoo.utils.conversions import aec_to_parallel_wrapper
+from pettingzoo.utils.wrappers import AssertOutOfBoundsWrapper, ClipOutOfBoundsWrapper, OrderEnforcingWrapper
+
 from convoy.adapters.apis.aec import Rounds
-from convoy.adapters.apis.simulator import Report, Simulator, as_flag, by_agent
+from convoy.adapters.apis.simulator import Simulator, StepReport, as_flag, by_agent
 from convoy_envs.batch_env import AgentId
+
+# They guard against calls out of order and actions out of bounds, which Convoy never makes.
+_GUARDS = (OrderEnforcingWrapper, AssertOutOfBoundsWrapper, ClipOutOfBoundsWrapper)
 
 
 def is_aec(env: Any) -> bool:
@@ -19,6 +27,17 @@ def is_parallelizable(env: Any, declared: bool | None) -> bool:
     return bool(getattr(env, "metadata", {}).get("is_parallelizable")) if declared is None else declared
 
 
+def streamlined(env: Any) -> Any:
+    """`env` without the work that PettingZoo's own layers repeat or throw away. A subclass is never touched."""
+    while type(env) in _GUARDS:
+        env = env.env
+    if type(env) is aec_to_parallel_wrapper:
+        env.aec_env = turns = streamlined(env.aec_env)
+        if type(turns).last is AECEnv.last:  # the conversion observes each agent before its move, and drops that
+            turns.last = partial(turns.last, observe=False)
+    return env
+
+
 class PettingZooSimulator(Simulator):
     def agents(self) -> Sequence[AgentId]:
         if possible := list(getattr(self.env, "possible_agents", ())):
@@ -29,13 +48,15 @@ class PettingZooSimulator(Simulator):
     def turn_based(self) -> bool:
         return isinstance(self.env, Rounds) and not self.env.jointly
 
-    def reset(self, seed: int | None) -> Report:
+    def reset(self, seed: int | None) -> StepReport:
         obs, infos = self.call_reset(seed)
-        return Report(by_agent(obs, "observations"), by_agent(infos, "infos"), listed=getattr(self.env, "agents", None))
+        return StepReport(
+            by_agent(obs, "observations"), by_agent(infos, "infos"), listed=getattr(self.env, "agents", None)
+        )
 
-    def step(self, actions: dict[AgentId, Any]) -> Report:
+    def step(self, actions: dict[AgentId, Any]) -> StepReport:
         obs, rewards, terminated, truncated, infos = self.call_step(actions)
-        report = Report(
+        report = StepReport(
             by_agent(obs, "observations"),
             by_agent(infos, "infos"),
             by_agent(rewards, "rewards"),

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from convoy.adapters.apis.simulator import ByAgent, Report, Simulator, as_flag, by_agent
+from convoy.adapters.apis.simulator import ByAgent, Simulator, StepReport, as_flag, by_agent
 from convoy.adapters.batching.masks import action_mask
 from convoy.adapters.checks.faults import Fault
 from convoy.adapters.random_actions import actions_from, draws_needed
@@ -30,19 +30,19 @@ class RLlibSimulator(Simulator):
     def turn_based(self) -> bool:
         return self._scouted[1] if self._turn_based is None else self._turn_based
 
-    def reset(self, seed: int | None) -> Report:
+    def reset(self, seed: int | None) -> StepReport:
         obs, infos = self.call_reset(seed)
         if not self._declared and isinstance(obs, list | tuple):
             self._declared = list(range(len(obs)))
-        report = Report(self._table(obs, "observations"), self._table(infos, "infos"))
+        report = StepReport(self._table(obs, "observations"), self._table(infos, "infos"))
         self._present, self._endings = set(report.obs), {}
         return report
 
-    def step(self, actions: dict[AgentId, Any]) -> Report:
+    def step(self, actions: dict[AgentId, Any]) -> StepReport:
         obs, rewards, terminated, truncated, infos = self.call_step(actions)
         terminated = dict(self._table(terminated, "terminations"))
         truncated = dict(self._table(truncated, "truncations"))
-        report = Report(
+        report = StepReport(
             self._table(obs, "observations"),
             self._table(infos, "infos"),
             self._table(rewards, "rewards"),
@@ -94,7 +94,7 @@ class RLlibSimulator(Simulator):
             # The real steps meet the same fault, and report it with its step number.
         return list(seen), waited
 
-    def _random_action(self, agent: AgentId, report: Report, generator: np.random.Generator) -> Any:
+    def _random_action(self, agent: AgentId, report: StepReport, generator: np.random.Generator) -> Any:
         space = self.space("action", agent)
         mask = action_mask(report.obs[agent], report.infos.get(agent), space)
         if mask is not None and not mask.any():

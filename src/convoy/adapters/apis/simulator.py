@@ -22,7 +22,7 @@ _BASE_CLASSES = ("ParallelEnv.", "AECEnv.", "MultiAgentEnv.")
 
 
 @dataclass(slots=True)
-class Report:
+class StepReport:
     """What a reset or a step said, by agent id. An agent that is observed and has not ended acts next."""
 
     obs: ByAgent
@@ -49,10 +49,10 @@ class Simulator(ABC):
         self.notes: list[str] = []
 
     @abstractmethod
-    def reset(self, seed: int | None) -> Report: ...
+    def reset(self, seed: int | None) -> StepReport: ...
 
     @abstractmethod
-    def step(self, actions: dict[AgentId, Any]) -> Report: ...
+    def step(self, actions: dict[AgentId, Any]) -> StepReport: ...
 
     @abstractmethod
     def agents(self) -> Sequence[AgentId]:

@@ -85,7 +85,7 @@ class RoadTraffic(Resets):
         history[:, going_on] = history[:, going_on].roll(1, 0)  # so the new entry replaces its twin
 
 
-class Colours(Tensor):
+class BatchedColour(Tensor):
     """[E, 3], in place of the one colour that a scenario repeats for its copies. VMAS can draw these."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]  # results are plain tensors
@@ -107,8 +107,10 @@ class Goal:
         return SimpleNamespace(pos=places[self.chosen, self._copies])
 
     @property
-    def color(self) -> Colours:
-        return torch.stack([landmark.color for landmark in self._world.landmarks])[self.chosen].as_subclass(Colours)
+    def color(self) -> BatchedColour:
+        return torch.stack([landmark.color for landmark in self._world.landmarks])[self.chosen].as_subclass(
+            BatchedColour
+        )
 
 
 class Goals(Resets):
@@ -145,7 +147,7 @@ def _push(world: Any, goal: Goal) -> None:
     for agent in world.agents:
         agent.goal = goal
         if not agent.adversary:  # it observes its own colour, which tells the goal
-            agent.color = (0.25 + 0.5 * torch.nn.functional.one_hot(goal.chosen + 1, 3)).as_subclass(Colours)
+            agent.color = (0.25 + 0.5 * torch.nn.functional.one_hot(goal.chosen + 1, 3)).as_subclass(BatchedColour)
 
 
 def _reference(world: Any, *goals: Goal) -> None:

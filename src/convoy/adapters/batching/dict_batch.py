@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from convoy.adapters.apis.gymnasium import agent_names
 from convoy.adapters.apis.rllib import RLlibSimulator
-from convoy.adapters.apis.simulator import Report, Simulator, as_flag, as_reward
+from convoy.adapters.apis.simulator import Simulator, StepReport, as_flag, as_reward
 from convoy.adapters.batching.info_metrics import InfoMetrics, Reduction
 from convoy.adapters.batching.roster import OpenRoster, Roster
 from convoy.adapters.batching.sight_buffer import SightBuffer
@@ -142,7 +142,7 @@ class DictBatch(BatchEnv):
         self._admit(copy, report, step)
         self._see_state(copy)
 
-    def _advance(self, copy: _Copy, pickers: Sequence[Callable[[int, int], Any]], step: Step) -> Report:
+    def _advance(self, copy: _Copy, pickers: Sequence[Callable[[int, int], Any]], step: Step) -> StepReport:
         """Step one copy, and record what became of the agents that were there."""
         index, roster, places = copy.index, copy.roster, self._buffer.places
         actions = {}
@@ -170,7 +170,7 @@ class DictBatch(BatchEnv):
         self._see_state(copy)
         return report
 
-    def _settle(self, copy: _Copy, report: Report, step: Step) -> None:
+    def _settle(self, copy: _Copy, report: StepReport, step: Step) -> None:
         """Give newcomers their slots before recording rewards, so that a newcomer's reward has a slot."""
         roster = copy.roster
         if not report.over:
@@ -187,7 +187,7 @@ class DictBatch(BatchEnv):
         if report.over and (figures := {**(report.episode_metrics or {}), **copy.metrics.figures()}):
             step.metrics[copy.index] = figures
 
-    def _admit(self, copy: _Copy, report: Report, step: Step) -> None:
+    def _admit(self, copy: _Copy, report: StepReport, step: Step) -> None:
         """Find who acts next: everybody who is observed and has not ended. Some of them may be new."""
         index, roster = copy.index, copy.roster
         roster.acting = acting = {}
@@ -213,7 +213,7 @@ class DictBatch(BatchEnv):
             fix = "Return an observation for each agent that is to act, or end the episode."
             raise Fault("an agent to act", f"nobody for {copy.idle_steps} step(s)", fix)
 
-    def _has_arrived(self, copy: _Copy, agent: AgentId, report: Report) -> bool:
+    def _has_arrived(self, copy: _Copy, agent: AgentId, report: StepReport) -> bool:
         copy.roster.slot(agent)  # refuses an unknown id, even if it is not listed
         if report.listed is not None and agent not in report.listed:
             return False
@@ -226,7 +226,7 @@ class DictBatch(BatchEnv):
                 raise Fault(f"the action space {common}", str(space), fix, agent)
         return True
 
-    def _require_observations(self, copy: _Copy, report: Report) -> None:
+    def _require_observations(self, copy: _Copy, report: StepReport) -> None:
         for agent in (*copy.roster.present, *(report.listed or ())):
             if agent not in copy.roster.acting and not _has_ended(agent, report):
                 copy.roster.slot(agent)
@@ -235,7 +235,7 @@ class DictBatch(BatchEnv):
                     fix += " If agents take turns, set env.turn_based=true."
                 raise Fault("an observation", "none", fix, agent)
 
-    def _show(self, index: int, slot: int, agent: AgentId, obs: Any, report: Report) -> None:
+    def _show(self, index: int, slot: int, agent: AgentId, obs: Any, report: StepReport) -> None:
         info = report.infos.get(agent, _NO_INFO)
         if not isinstance(info, dict):
             raise Fault("an info that is a dict", describe(info), "Return a dict, which may be empty.", agent)
@@ -268,7 +268,7 @@ class DictBatch(BatchEnv):
 _NO_INFO: dict[str, Any] = {}
 
 
-def _has_ended(agent: AgentId, report: Report) -> bool:
+def _has_ended(agent: AgentId, report: StepReport) -> bool:
     terminated = as_flag(report.terminated.get(agent, False), "terminated", agent)
     return as_flag(report.truncated.get(agent, False), "truncated", agent) or terminated
 

@@ -38,7 +38,7 @@ class InfoMetrics:
     def _add(self, key: str, value: Any, agent: AgentId | None) -> None:
         numbers = np.asarray(as_arrays(value))
         if numbers.dtype.kind not in "biuf" or numbers.size != 1:
-            fix = f"Report a number, or take {key} out of env.metrics."
+            fix = f"StepReport a number, or take {key} out of env.metrics."
             raise Fault(f"info[{key!r}] to be a number", describe(value), fix, agent)
         self.seen.add(key)
         if math.isfinite(number := float(numbers.item())):  # NaN is a common way to say "none yet"

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from inspect import getclosurevars
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from convoy.adapters.agent_names import Teams
 from convoy.adapters.layers import layers, own_attribute
+from convoy_envs.batch_env import BatchEnv
+
+Teams: TypeAlias = dict[str, list[int]]  # the slots of each, by name
 
 
 class Known(NamedTuple):
@@ -17,23 +19,28 @@ class Known(NamedTuple):
 
 OWN, SHARED = Known(), Known(shared=True)
 
-# OpenSpiel calls these games general-sum.
-_CONTESTS = ("battleship", "crazy_eights", "hearts", "laser_tag", "oh_hell", "snake", "spades")
-_SIGNALLING = ("lewis_signaling", "trade_comm")
-_PARTNERSHIPS = ("bridge", "euchre", "python_team_dominoes", "spades", "tiny_bridge_4p")
-
 
 def known_rewards(env: Any) -> Known:
-    """The outermost layer that is a library's own class, or has the flag `shared_reward`, decides."""
+    """The outermost layer that is a library's own class, or declares `shared_reward` or `opposing_sides`, decides."""
     for layer in layers(env):
         module = _module(layer)
         while module and module not in _MODULES:
             module = module.rpartition(".")[0]
         if (rule := _MODULES.get(module)) is not None:
             return rule if isinstance(rule, Known) else rule(layer)
-        if isinstance(declared := own_attribute(layer, "shared_reward"), bool):
-            return Known(declared, opposed=None)
+        shared, sides = own_attribute(layer, "shared_reward"), _declared_sides(layer)
+        if isinstance(sides, dict):
+            return Known(shared is True, True, sides)
+        if isinstance(shared, bool) or sides is not None:
+            return Known(shared is True, sides)
     return Known(opposed=None)
+
+
+def _declared_sides(layer: Any) -> bool | Teams | None:
+    """`BatchEnv.opposing_sides`. A base class's does not count, since a subclass may pay otherwise."""
+    if not isinstance(layer, BatchEnv):
+        return None
+    return {**vars(type(layer)), **vars(layer)}.get("opposing_sides")
 
 
 def _module(layer: Any) -> str:
@@ -43,14 +50,6 @@ def _module(layer: Any) -> str:
     # VMAS loads its scenarios as modules without a name.
     file = ".".join(Path(layer.make_world.__globals__["__file__"]).with_suffix("").parts)
     return "".join(file.partition("vmas.scenarios.")[1:])
-
-
-def _openspiel(env: Any) -> Known:
-    name, utility = env.kind.short_name, env.kind.utility.name
-    if name in _PARTNERSHIPS:
-        return Known(True, True, {"north_south": [0, 2], "east_west": [1, 3]})
-    is_contest = utility in ("ZERO_SUM", "CONSTANT_SUM") or name in _CONTESTS
-    return Known(utility == "IDENTICAL" or name in _SIGNALLING, is_contest)
 
 
 def _mpe(shares: Callable[[int, int], bool]) -> Callable[[Any], Known]:
@@ -90,7 +89,6 @@ _CONTEST, _CONTEST_OF_TEAMS = Known(opposed=True), Known(True, True)
 # By package, and then by the names of its modules. The longest name that fits counts. A reward is not shared if each
 # agent's own costs are added to it. A function reads the environment, so it sees the arguments however they were given.
 _PACKAGES: dict[str, dict[str, Known | Callable[[Any], Known]]] = {
-    "convoy_envs": {"cartpole drone sumo switch two_step": OWN, "openspiel": _openspiel},
     "gymnasium_robotics.envs": {"multiagent_mujoco": SHARED},
     "jaxmarl.environments": {
         "hanabi mabrax overcooked overcooked_v2 smax.heuristic_enemy_smax_env switch_riddle": SHARED,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from convoy.adapters.adapt import notes_of
 from convoy.adapters.apis.aec import Rounds
 from convoy.adapters.apis.gymnasium import RepeatedSimulator
 from convoy.adapters.batching.dict_batch import DictBatch
@@ -87,7 +88,7 @@ def _play(recipe: EnvRecipe, metric: str, state: bool) -> Findings:
         reported |= {"exploitability"} if recipe.can_tell_exploitability else set()
         if episodes and metric.removeprefix("env/") not in reported and not metric.startswith(("return/", "versus/")):
             raise Refusal(f"checkpoint.metric={metric} is not among the results. {suggest(metric, sorted(reported))}")
-        notes = recipe.notes(env)
+        notes = notes_of(env)
         if steps == MOST_STEPS and not episodes and recipe.env.get("max_steps", 0) is None:
             notes.append(f"No episode ended in {steps} random steps. If episodes never end, set env.max_steps.")
         for key in env.unseen_metrics() if isinstance(env, DictBatch) else ():

@@ -3,15 +3,15 @@
 Axes: S steps or episodes, N agent slots, K teams.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from convoy.adapters.agent_names import NamedSides, Teams, agent_type, by_side, named_sides, slots_by_name
-from convoy.adapters.checks.known_rewards import Known
+from convoy.adapters.checks.known_rewards import Known, Teams
 from convoy_envs.batch_env import EnvSpec, Flags
 
 Rewards: TypeAlias = NDArray[np.float64]
@@ -19,6 +19,29 @@ Rewards: TypeAlias = NDArray[np.float64]
 ENOUGH_SWINGS, MOST_EXCEPTIONS = 20, 0.1  # independent rewards pass this about once in 5,000 times
 ENOUGH_PAYMENTS = 8  # for agents who were always paid alike to be teammates, and not fellow losers
 MOST_TEAMS = 16  # that are looked for among equal rewards
+
+# Two sides, each as the beginnings of a word in its agents' ids. None stands for everybody else.
+ROLES = (
+    ("(?:lead)?(adversary|enemy|opponent)", None),
+    ("(predator|hunter)", "(prey)"),
+    ("(pursuer|chaser|tagger)", "(evader|runner)"),
+    ("(seeker)", "(hider)"),
+    ("(cop|police)", "(robber|thief)"),
+    ("(cat|wolf|tiger)", "(mouse|sheep|deer)"),
+)
+# Teammates are called so too, at times.
+LABELS = (
+    ("(red)", "(blue)"),
+    ("(white)", "(black)"),
+    ("(home)", "(away)"),
+    ("(attacker)", "(defender)"),
+    ("(eve)", "(alice|bob)"),
+)
+
+
+class NamedSides(NamedTuple):
+    teams: Teams
+    are_roles: bool  # such as predator and prey, and not mere labels such as red and blue
 
 
 @dataclass(frozen=True)
@@ -45,7 +68,7 @@ def find_sides(spec: EnvSpec, known: Known, play: Play) -> Sides | None:
     ids = list(map(str, spec.agents))
     if len(ids) < 2 or known.opposed is False:
         return None
-    named, usual = named_sides(ids), by_side(ids)
+    named, usual = _named_sides(ids), _by_side(ids)
     if known.opposed:
         teams, evidence = known.teams or (named.teams if named else usual), "the game's rules"
     elif opposed := [it for it in _candidates(ids, named, play) if _are_opposed(it, play, spec.turn_based)]:
@@ -63,7 +86,7 @@ def needs_more_play(spec: EnvSpec, known: Known, play: Play) -> bool:
         return False
     ids = list(map(str, spec.agents))
     series = play.returns() if spec.turn_based else play.reward
-    for teams in _candidates(ids, named_sides(ids), play) or [slots_by_name(ids)]:
+    for teams in _candidates(ids, _named_sides(ids), play) or [_slots_by_name(ids)]:
         opposite = _swings(_by_team(series, teams))
         if len(opposite) < ENOUGH_SWINGS and (~opposite).sum() <= MOST_EXCEPTIONS * ENOUGH_SWINGS:
             return True
@@ -72,7 +95,11 @@ def needs_more_play(spec: EnvSpec, known: Known, play: Play) -> bool:
 
 def _candidates(ids: list[str], named: NamedSides | None, play: Play) -> list[Teams]:
     """The ways in which the agents might be divided, those with the fewest teams first."""
-    ways = [named.teams if named else {}, slots_by_name(map(agent_type, ids)), _paid_alike(play) or slots_by_name(ids)]
+    ways = [
+        named.teams if named else {},
+        _slots_by_name(map(_agent_type, ids)),
+        _paid_alike(play) or _slots_by_name(ids),
+    ]
     return sorted((teams for teams in ways if len(teams) > 1), key=len)
 
 
@@ -138,3 +165,42 @@ def _swings(reward: Rewards) -> Flags:
     large = abs(own) > 0.25  # small ones may be costs of each agent's own
     against = (own * rest < 0) & (abs(rest) > 0.05)
     return np.asarray((against | ~large).all(1))[large.any(1)]
+
+
+def _agent_type(agent: str) -> str:
+    """An id without its number: `drone_0`, `drone-0` and `drone0` are drones. A bare number is an `agent`."""
+    return re.sub(r"[-_ ]?\d+$", "", agent) or "agent"
+
+
+def _slots_by_name(names: Iterable[str]) -> Teams:
+    teams: Teams = {}
+    for slot, name in enumerate(names):
+        teams.setdefault(name, []).append(slot)
+    return teams
+
+
+def _by_side(ids: Sequence[str]) -> Teams:
+    """Each type of agent, or each agent if there is only one type: player_1 and player_2 are opponents."""
+    types = _slots_by_name(map(_agent_type, ids))
+    return types if len(types) > 1 else _slots_by_name(ids)
+
+
+def _named_sides(ids: Sequence[str]) -> NamedSides | None:
+    """The sides that the ids spell out, if every agent is on one."""
+    texts = [re.sub(r"(?<=[a-z])(?=[A-Z\d])|[\W_]+", " ", agent).lower() for agent in ids]  # RedCar_1 is "red car 1"
+    for pair in (*ROLES, *LABELS):
+        first, second = (_side(pattern, texts) for pattern in pair)
+        if pair[1] is None:
+            second = {slot: _agent_type(agent) for slot, agent in enumerate(ids) if slot not in first}
+        if first and second and sorted([*first, *second]) == list(range(len(ids))):
+            teams = {"_".join(sorted(set(side.values()))): list(side) for side in (first, second)}
+            return NamedSides(teams, pair in ROLES)
+    marks = _side(r"(team (?:[a-z]|\d+))\b", texts)
+    teams = _slots_by_name(mark.replace(" ", "_") for mark in marks.values())
+    return NamedSides(teams, False) if len(marks) == len(ids) and len(teams) > 1 else None
+
+
+def _side(pattern: str | None, texts: Sequence[str]) -> dict[int, str]:
+    """The word that was found, by slot."""
+    matches = (pattern and re.search(rf"\b{pattern}", text) for text in texts)
+    return {slot: match[1] for slot, match in enumerate(matches) if match}

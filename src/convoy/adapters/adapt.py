@@ -1,20 +1,57 @@
-"""Chooses the simulator that fits the object a factory returns."""
+"""Makes a `BatchEnv` of the objects that a factory returns, through the simulator that fits their interface."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from convoy.adapters.apis.aec import Rounds
 from convoy.adapters.apis.gymnasium import RepeatedSimulator, SoloSimulator, TupleSimulator, spaces_by_agent
-from convoy.adapters.apis.pettingzoo import PettingZooSimulator, is_aec, is_parallelizable
+from convoy.adapters.apis.pettingzoo import PettingZooSimulator, is_aec, is_parallelizable, streamlined
 from convoy.adapters.apis.rllib import RLlibSimulator
-from convoy.adapters.apis.shortcuts import streamlined
 from convoy.adapters.apis.simulator import Simulator
+from convoy.adapters.batching.dict_batch import DictBatch
 from convoy.adapters.batching.tensors import as_arrays
-from convoy.adapters.checks.faults import Fault, describe
+from convoy.adapters.checks.checked_batch import CheckedBatch
+from convoy.adapters.checks.faults import Fault, describe, faults_of
 from convoy.adapters.sources import Source
 from convoy_envs.batch_env import BatchEnv
+
+
+def instances_of(source: Source, copies: int) -> list[Any]:
+    instances = [source.make() for _ in range(copies)]
+    if copies > 1 and instances[0] is instances[1] and instances[0] is not None:
+        fault = Fault("a new environment from each call of the factory", "the same object", "Build it in the factory.")
+        raise fault.at(source.name)
+    return instances
+
+
+def adapt(source: Source, instances: Sequence[Any], state: bool) -> DictBatch:
+    with faults_of(source.name):
+        simulator = _simulator_for(instances[0], source)
+        env = batch_of(source, [simulator(env) for env in instances], state)
+    if source.parallelizable is not None and not is_pettingzoo(instances[0]):
+        env.notes.append("env.parallelizable has no effect here: it is for PettingZoo's AEC environments.")
+    if source.turn_based is not None and not isinstance(env.simulators[0], RLlibSimulator):
+        env.notes.append("env.turn_based has no effect here: it is for RLlib's environments.")
+    return env
+
+
+def batch_of(source: Source, simulators: Sequence[Any], state: bool) -> DictBatch:
+    return DictBatch(
+        source.name,
+        simulators,
+        max_agents=source.max_agents,
+        max_steps=source.max_steps,
+        metrics=source.metrics,
+        state=state,
+        infer_state=source.infer_state,
+    )
+
+
+def notes_of(env: BatchEnv) -> list[str]:
+    """What was done to make `env` fit, and what one of our own recommends, for the run to print."""
+    return [*getattr(env, "notes", ()), *(() if isinstance(env, CheckedBatch) else getattr(env, "tips", ()))]
 
 
 def is_pettingzoo(env: Any) -> bool:
@@ -23,7 +60,7 @@ def is_pettingzoo(env: Any) -> bool:
     return is_aec(env) or _descends_from(env, "ParallelEnv") or callable(getattr(env, "observation_space", None))
 
 
-def simulator_for(env: Any, source: Source) -> Callable[[Any], Simulator]:
+def _simulator_for(env: Any, source: Source) -> Callable[[Any], Simulator]:
     """The function that turns `env`, and each further copy, into a Simulator. Choosing it may reset and step `env`."""
     legacy = source.api == "legacy"
     if isinstance(env, BatchEnv):
