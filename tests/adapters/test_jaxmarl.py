@@ -30,7 +30,7 @@ def test_steps_masks_and_state_are_jaxmarls(overrides, times_out):
     step_env, endings, masked = jax.jit(theirs.step_env), 0, False
     legal = theirs.get_legal_moves if "hanabi" in overrides else theirs.get_avail_actions
     for _ in range(60):
-        state, _, _, key = jax.tree.map(lambda leaf: leaf[0], inner._situation)
+        state, _, _, key = jax.tree.map(lambda leaf: leaf[0], inner._states)
         if not times_out:
             assert step.sight.action_mask[0][0].tolist() == [np.bool(legal(state)[it]).tolist() for it in agents]
             masked |= not step.sight.action_mask[0].all()

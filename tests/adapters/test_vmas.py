@@ -8,6 +8,7 @@ import pytest
 import torch
 import vmas
 
+from convoy.adapters.adapt import notes_of
 from convoy.adapters.checks.known_rewards import known_rewards
 from convoy.evaluation.evaluator import Match
 from convoy.planning.plan import recipe_of
@@ -101,4 +102,4 @@ def test_an_evaluations_episodes_have_all_goals(monkeypatch):
 @pytest.mark.parametrize(("scenario", "is_told"), [("OneGoalForAll", True), ("Heir", False)])
 def test_a_scenario_that_holds_one_goal_for_all_is_told_so(scenario, is_told):
     env = recipe("env=vmas", f"env.scenario=toy_envs.scenarios.{scenario}").batch(1)
-    assert any("agent.goal is one object for all copies" in note for note in recipe("env=vmas").notes(env)) == is_told
+    assert any("agent.goal is one object for all copies" in note for note in notes_of(env)) == is_told

@@ -7,6 +7,7 @@ import pytest
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 
+from convoy.adapters.adapt import notes_of
 from convoy.adapters.checks.probe import probe
 from convoy_envs.refusal import Refusal
 from toy_envs.playing import episode, perfect, play, recipe
@@ -69,7 +70,7 @@ def test_the_drone_example_is_stepped_jointly_and_keeps_its_state_and_metrics():
     env = made.batch(2)
     assert not env.spec.turn_based
     assert len(env.spec.kinds) == 1
-    assert "slower" in made.notes(env)[0]
+    assert "slower" in notes_of(env)[0]
 
     hover = [np.zeros((2, 2, 3), np.float32)]
     direct = made.unwrapped().batch(2)

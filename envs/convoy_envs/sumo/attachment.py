@@ -32,7 +32,7 @@ class Attachment(StepListener):
         require_whole_seconds(connection)
         self.sumo, self._policy = connection, policy
         self._control = _control_for(policy, connection, keys or {})
-        if getattr(policy, "any_junction", False):
+        if policy.fits_any_shape:
             policy.move_to(self._control.spec())
         elif not _has_its_signals(policy, self._control):
             raise Refusal(
@@ -82,7 +82,7 @@ class Attachment(StepListener):
 def _control_for(policy: Any, sumo: Sumo, keys: Mapping[str, Any]) -> Control:
     """With the settings of training. On another network, a policy for any junction gets the rules of a real one."""
     trained = ControlSettings(**{field.name: policy.env[field.name] for field in fields(ControlSettings)})
-    if not getattr(policy, "any_junction", False):
+    if not policy.fits_any_shape:
         return Control(sumo, trained.with_keys(keys, "attach: "))
     if set(map(str, policy.agents)) <= set(sumo.trafficlight.getIDList()):
         control = Control(sumo, trained.with_keys(keys, "attach: "))

@@ -30,7 +30,7 @@ class ExportedPolicy:
         ]
         self.env, self.wrappers = BEFORE_GATING | self._policies[0][1]["env"], self._policies[0][1]["wrappers"]
         self.agents = [agent for _, about in self._policies for agent in about["agents"]]
-        self.any_junction = self._policies[0][1].get("any_junction", False)
+        self.fits_any_shape = self._policies[0][1].get("any_junction", False)
         self._sizes: dict[str, int] = {}  # of the axes that the files leave free
 
     def move_to(self, spec: EnvSpec) -> None:

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from convoy.adapters.build import EnvRecipe
 from convoy_envs.refusal import Refusal
 from convoy_envs.sumo import SumoEnv, SumoError
 
@@ -87,6 +88,27 @@ def test_a_second_simulation_is_refused_and_the_first_goes_on(make_env):
 def test_several_copies_are_refused(defaults):
     with pytest.raises(Refusal, match=r"cluster\.runners"):
         SumoEnv(2, **defaults)
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ({"keep_ordre": True}, "env.keep_ordre.*Did you mean 'keep_order'"),
+        ({"min_green_seconds": 0}, "env.min_green_seconds.*1"),
+        ({"reward": "dealy"}, "env.reward.*delay"),
+    ],
+)
+def test_a_mistyped_key_is_refused_in_a_config_and_in_a_call(defaults, typed, message):
+    with pytest.raises(Refusal, match=message):
+        EnvRecipe({"_target_": "convoy_envs.sumo.SumoEnv", **defaults, **typed}).batch(1)
+    with pytest.raises(Refusal, match=message):
+        SumoEnv(1, **defaults | typed)
+
+
+def test_a_key_that_is_left_out_has_no_second_default(defaults):
+    del defaults["whole_stages"]
+    with pytest.raises(Refusal, match=r"env\.whole_stages is missing"):
+        SumoEnv(1, **defaults)
 
 
 def test_an_unknown_map_or_baseline_gets_the_nearest_name(make_env):

@@ -13,7 +13,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from convoy_envs.refusal import Refusal
-from convoy_envs.sumo import SumoEnv
 from convoy_envs.sumo.control.audit import breaches
 from convoy_envs.sumo.scenario.library import tool
 from toy_envs.signal_plans import (
@@ -246,18 +245,9 @@ def test_a_ramp_meter_chooses_between_green_and_red_and_pays_for_the_motorway(ma
     assert score(env, careless(env))["breaches"] == 0
 
 
-def test_the_keys_of_the_first_release_alone_give_its_actions_and_timing(defaults, town, score, signal_log, tmp_path):
-    later = (
-        "demands",
-        "priority",
-        "lockup_seconds",
-        "max_wait_seconds",
-        "rules_file",
-        "detector_faults",
-        "whole_stages",
-    )
-    keys = {key: value for key, value in defaults.items() if key not in later} | {"observation": "approaches"}
-    env, decisions = SumoEnv(1, **keys | town.signalled(end=60)), iter(range(1, 99))
+def test_the_keys_of_a_format_1_run_give_its_actions_and_timing(make_env, town, score, signal_log, tmp_path):
+    keys = {"observation": "approaches", "whole_stages": False, "max_wait_seconds": None, "gating": False}
+    env, decisions = make_env(**town.signalled(end=60), **keys), iter(range(1, 99))
     score(env, lambda step: [np.array([[next(decisions) // 2 % 2]])], folder=tmp_path)
     shown = [len(list(same)) for _, same in groupby(signal_log(tmp_path / "signals-1.xml", 60)["A0"])]
     assert shown[:3] == [5, 5, 3]  # the least green, the pedestrians' clearance, the yellow
