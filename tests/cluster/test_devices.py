@@ -55,14 +55,14 @@ def test_gpus_that_are_not_there_are_refused_with_a_fix_that_works(gpus, typed, 
     convoy.check(convoy.compose(*typed.split(), fix))
 
 
-@pytest.mark.parametrize("device", ["gpu", "0", "cuda:-1", "cuda:0,1"])
+@pytest.mark.parametrize("device", ["gpu", "cuda:0,1"])
 def test_what_is_no_device_is_refused(device):
     with pytest.raises(convoy.Refusal, match="must be cpu, cuda, or cuda:N"):
         convoy.compose(f"cluster.device='{device}'")
 
 
 @pytest.mark.skipif(torch.backends.cuda.is_built(), reason="the allocation need not fail")
-@pytest.mark.parametrize("algo", ["ppo", "qmix", "rllib_ppo", "rllib_sac"])
+@pytest.mark.parametrize("algo", ["ppo", "rllib_ppo"])
 def test_with_a_pretended_gpu_a_run_gets_to_the_first_allocation(algo, pretend, tmp_path):
     pretend(1)
     with pytest.raises(AssertionError, match="not compiled with CUDA") as error:

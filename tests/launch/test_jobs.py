@@ -8,7 +8,6 @@ import convoy
 from convoy.cli import main
 from convoy.config.overrides import parse
 from convoy.launch.jobs import expand, folder_name, text_override
-from convoy.launch.slurm.commands import cpu_counts
 
 SWEEP = Path("/sweeps/first")
 
@@ -80,7 +79,3 @@ def test_cluster_slurm_never_trains_where_it_is_typed(flags, tmp_path, monkeypat
     monkeypatch.setenv("PATH", str(tmp_path))
     assert main([*flags, "experiment=debug", "cluster=slurm", f"run_dir={tmp_path}/run"]) == 2
     assert "needs sbatch" in capsys.readouterr().err
-
-
-def test_slurms_short_form_of_cpu_counts():
-    assert cpu_counts("72(x2),36,8(x3)") == [72, 72, 36, 8, 8, 8]

@@ -13,40 +13,39 @@ from convoy.cli import main
 
 pytestmark = pytest.mark.slow
 
+# Python runs it as it starts, so that the job which crashes costs no import of PyTorch.
 CRASHING = """
-import os, pathlib, gymnasium
+import os, sys
 
-def make(crash):
-    with pathlib.Path(__file__).with_name("started").open("a") as file:
-        print(crash, os.getpid(), file=file)
-    if crash:
-        os._exit(9)
-    return gymnasium.make("CartPole-v1")
+seeds = [word for word in sys.orig_argv if word.startswith("seed=")]
+with open(os.path.join(os.path.dirname(__file__), "started"), "a") as file:
+    print(*seeds, file=file)
+if seeds == ["seed=1"]:
+    os._exit(9)
 """
-QUICK = ["experiment=debug", "eval.episodes=0"]
+QUICK = ["experiment=debug", "eval.episodes=0", "cluster.compile=false"]
 
 
 def test_a_crash_ends_one_job_and_a_repeat_runs_only_that_one(tmp_path, monkeypatch, capsys):
-    (tmp_path / "crashing.py").write_text(CRASHING)
+    (tmp_path / "sitecustomize.py").write_text(CRASHING)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     sweep = tmp_path / "my sweep"
-    typed = ["-m", *QUICK, "env=custom", "env.factory=crashing.make", "+env.kwargs.crash=true,false"]
-    typed += [f"hydra.sweep.dir='{sweep}'"]
+    typed = ["-m", *QUICK, "seed=1,2", f"hydra.sweep.dir='{sweep}'"]
 
     def started():
-        return sorted(line.split()[0] for line in set((tmp_path / "started").read_text().splitlines()))
+        return sorted((tmp_path / "started").read_text().split())
 
     assert main([*typed, "hydra/launcher=parallel", "hydra.launcher.n_jobs=2"]) == 1
     assert "failed with 9" in capsys.readouterr().out
-    (summary,) = sweep.glob("*crash-False*/summary.json")
+    (summary,) = sweep.glob("*seed-2/summary.json")
     assert json.loads(summary.read_text())["status"] == "finished"
     assert yaml.safe_load(summary.with_name("config.yaml").read_text())["wandb"]["group"] == "my sweep"
     assert "iteration 3" in (sweep / f"{summary.parent.name}.log").read_text()
-    assert started() == ["False", "True"]
+    assert started() == ["seed=1", "seed=2"]
 
     assert main(typed) == 1
     assert "finished earlier" in capsys.readouterr().out
-    assert started() == ["False", "True", "True"]
+    assert started() == ["seed=1", "seed=1", "seed=2"]
 
 
 def test_a_signal_saves_the_running_job_and_starts_no_other(tmp_path):
