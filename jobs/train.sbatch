@@ -33,7 +33,7 @@ python=${CONVOY_PYTHON:-python}
 submitted=${CONVOY_SNAPSHOT:-$SLURM_CONVOY_SNAPSHOT}
 snapshot=${submitted:-$PWD/outputs/.snapshots/job-$SLURM_JOB_ID}
 if [[ -z $submitted && (${SLURM_RESTART_COUNT:-0} == 0 || ! -d $snapshot) ]]; then
-  PYTHONPATH=src:envs${PYTHONPATH:+:$PYTHONPATH} "$python" -P -m convoy.launch.slurm.snapshot --as-submitted "$snapshot"
+  PYTHONPATH=src:envs${PYTHONPATH:+:$PYTHONPATH} "$python" -P -m convoy.launch.slurm.snapshot --as-submitted "$snapshot" "$@"
 fi
 export PYTHONPATH=$snapshot/src:$snapshot/envs${PYTHONPATH:+:$PYTHONPATH}
 exec "$python" -P -m convoy.launch.slurm.job "$@"

@@ -198,7 +198,11 @@ def test_a_sweep_waits_for_its_job_on_another_cluster_which_runs_the_snapshot_wi
     project.environment["SLURM_CONF"] = str(both_clusters)
     project.load_what_export_none_drops()
     project.edit("jobs/train.sbatch", "##SBATCH --account=my-project", "#SBATCH --clusters=far --export=NONE")
-    with project.sweep(*SWEEP_OF_CHECKS, HELD) as (sweep, opening):
+    (project.path / "studies").mkdir()
+    (project.path / "studies/mine.yaml").write_text("defaults: [config, _self_]\nmode: check\n")
+    flags = "--config-dir=studies", "--config-name=mine"
+    with project.sweep(*flags, *UNTIL_TOLD, "hydra/launcher=slurm", HELD) as (sweep, opening):
+        shutil.rmtree(project.path / "studies")
         job_id, log = re.search(r"as job (5\d{3}) on cluster far, with its output in (.*)", opening).groups()
         project.edit("envs/told.py", "as submitted", "edited")
         project.run("scontrol", "--clusters=far", "release", job_id)

@@ -28,12 +28,13 @@ from runs.wandb_tools import (
 from wandb_server import OUTAGES
 
 server = pytest.fixture(logged_in, autouse=True, name="server")
+ONE_STEP = "algo.epochs=1", "algo.minibatches=1"  # for runs of many iterations
 
 
 def child(tmp_path, *overrides):
     """Logged in as this process is."""
     login = {name: value for name, value in os.environ.items() if name.startswith("WANDB_")}
-    return Child(tmp_path, command(tmp_path / "run", *ONLINE, *overrides), partial(use_settings, login))
+    return Child(tmp_path, command(tmp_path / "run", *ONLINE, *ONE_STEP, *overrides), partial(use_settings, login))
 
 
 @pytest.mark.parametrize("outage", OUTAGES)
@@ -50,7 +51,7 @@ def test_an_outage_costs_under_a_minute_and_loses_nothing(outage, server, tmp_pa
                 time.sleep(0.05)
             server.go_away(outage)
 
-    keys = "stop.iterations=40", "eval.episodes=2", "wandb.log_checkpoint=true"
+    keys = *ONE_STEP, "stop.iterations=40", "eval.episodes=2", "wandb.log_checkpoint=true"
     result = train(run_dir, *ONLINE, *keys, listeners=[trouble])
     delay, output = time.monotonic() - times[-1], capsys.readouterr().out
     print(f"{outage}: the run ended {delay:.1f} s after its last iteration")
@@ -110,7 +111,7 @@ def test_sigterm_cuts_the_wait_short_and_the_resume_uploads_what_is_missing_firs
     assert len(uploaded(server, run_dir)) < 40
 
     server.come_back()
-    train(run_dir, *ONLINE, "stop.iterations=43")
+    train(run_dir, *ONLINE, *ONE_STEP, "stop.iterations=43")
     assert [row[0] for row in uploaded(server, run_dir)] == list(range(1, 44))
 
 
@@ -125,7 +126,7 @@ def test_a_killed_segment_keeps_no_later_one_from_the_server(mode, lived, first,
         for process in run.family()[::-1]:  # as when the machine fails
             process.kill()
     done = RunFolder(run_dir).checkpoints.latest().progress.iteration
-    train(run_dir, *ONLINE, f"wandb.mode={mode}", f"stop.iterations={done + 2}")
+    train(run_dir, *ONLINE, *ONE_STEP, f"wandb.mode={mode}", f"stop.iterations={done + 2}")
     output = capsys.readouterr().out
     if mode == "offline":
         run_sync_line(output)
@@ -137,7 +138,7 @@ def test_a_killed_segment_keeps_no_later_one_from_the_server(mode, lived, first,
 
 @pytest.mark.parametrize("earlier", ["disabled", "offline"])
 def test_a_signal_ends_a_start_that_waits_for_the_server(earlier, server, tmp_path):
-    train(tmp_path / "run", *ONLINE, f"wandb.mode={earlier}")
+    train(tmp_path / "run", *ONLINE, *ONE_STEP, f"wandb.mode={earlier}")
     server.go_away("silent")
     with child(tmp_path, "stop.iterations=5") as run:
         run.until(lambda: wandb_processes(server))

@@ -142,7 +142,7 @@ def _runtime_env() -> dict[str, Any]:
     from ray._private.ray_constants import WORKER_PROCESS_SETUP_HOOK_ENV_VAR
 
     settings = _submitted_job().get("runtime_env") or {}
-    env_vars = settings.get("env_vars") or {}
+    env_vars = (settings.get("env_vars") or {}) | locations.config_variables()
     jobs_hook = env_vars.pop(WORKER_PROCESS_SETUP_HOOK_ENV_VAR, None) or settings.get("worker_process_setup_hook")
     envs, here = locations.project_root() / "envs", Path.cwd()
     if settings.get("working_dir"):

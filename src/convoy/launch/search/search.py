@@ -18,6 +18,7 @@ from convoy.cluster.signals import handling_signals, interruptible
 from convoy.config import overrides
 from convoy.config.compose import compose
 from convoy.config.differences import within
+from convoy.config.locations import config_flags
 from convoy.config.schema import Config, validate
 from convoy.launch.jobs import text_override
 from convoy.launch.search.ledger import SearchLedger, Trial
@@ -140,5 +141,5 @@ def _conclude(config: Config, typed: Sequence[str], ledger: SearchLedger) -> int
     say(f"The best of {len(ledger.trials)} trials is {best.name}, with {score.name} {best.score:.4g}:")
     kept = [str(it.input_line) for it in overrides.parse(typed) if not within(it.key_or_group, _ONLY_FOR_THE_SEARCH)]
     program = ["python", "src/main.py"] if Path("src/convoy").is_dir() else ["convoy"]
-    print(shlex.join([*program, *kept, *best.overrides]))
+    print(shlex.join([*program, *config_flags(), *kept, *best.overrides]))
     return 0

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from convoy.config.compose import compose
-from convoy.config.locations import project_root
+from convoy.config.locations import config_flags_applied, project_root
 from convoy.config.schema import validate
 from convoy.launch.children import relaying_signals
 from convoy.launch.exits import REFUSED, SIGNALLED, exit_status
@@ -69,9 +69,14 @@ def _run_from_sweep(submission: Path, most_requeues: int, number: int) -> int:
     return status
 
 
+def _main(arguments: Sequence[str]) -> int:
+    with config_flags_applied(arguments) as rest:
+        match rest:
+            case ["--of-sweep", folder, most_requeues, number]:
+                return _run_from_sweep(Path(folder), int(most_requeues), int(number))
+            case _:
+                return _run_from_sbatch(rest)
+
+
 if __name__ == "__main__":
-    match sys.argv[1:]:
-        case ["--of-sweep", folder, requeues, task]:
-            sys.exit(_run_from_sweep(Path(folder), int(requeues), int(task)))
-        case typed:
-            sys.exit(exit_status(lambda: _run_from_sbatch(typed)))
+    sys.exit(exit_status(lambda: _main(sys.argv[1:])))

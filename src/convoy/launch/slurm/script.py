@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from convoy.config.locations import project_root
+from convoy.config.locations import config_flags, project_root
 from convoy.launch.children import python_module
 from convoy_envs.refusal import Refusal
 
@@ -64,7 +64,8 @@ class BatchScript:
             "dependency": ",".join(filter(None, conditions)) or None,
         }
         code = shlex.quote(os.pathsep.join(str(submission / "code" / part) for part in ("src", "envs")))
-        job = [*python_module("convoy.launch.slurm.job"), "--of-sweep", str(submission), str(self.most_requeues)]
+        job = [*python_module("convoy.launch.slurm.job"), *config_flags()]
+        job += ["--of-sweep", str(submission), str(self.most_requeues)]
         lines = [
             "#!/bin/bash",
             *(_directive(name, value) for name, value in options.items() if value is not None and value is not False),

@@ -7,11 +7,12 @@ import json
 import os
 import shutil
 import sys
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 
 import convoy_envs
-from convoy.config.locations import conf_dirs, project_root, source_root
+from convoy.config.locations import conf_dirs, conf_files, config_flags_applied, project_root, source_root
 from convoy.launch.exits import exit_status
 from convoy.launch.slurm import commands
 from convoy.runs.provenance import FROZEN, git_state
@@ -24,9 +25,9 @@ def take(snapshot: Path) -> None:
     """It appears whole or not at all."""
     partial = snapshot.with_name(f"{snapshot.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
-    for original, place in _parts():
-        shutil.copytree(original, partial / place, ignore=_SKIPPED, ignore_dangling_symlinks=True, dirs_exist_ok=True)
-    shutil.rmtree(partial / "src/convoy/conf", ignore_errors=True)  # the wheel's, which is in conf/ now
+    for place, original in _files().items():
+        (partial / place).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(original, partial / place)
     (partial / FROZEN).write_text(json.dumps(git_state()), encoding="utf-8")
     if (snapshot / FROZEN).is_file():  # of an earlier job with the same number
         shutil.rmtree(snapshot)
@@ -51,34 +52,44 @@ def take_if_unchanged(snapshot: Path, since: float) -> None:
 
 def _changed(since: float) -> list[Path]:
     # A missing module or choice fails loudly, but a missing file of tuned settings would not, so check its folder.
-    watched = [folder / "tuned" for folder in conf_dirs()]
-    for original, _ in _parts():
-        for folder, folders, files in os.walk(original, followlinks=True):
-            skipped = _SKIPPED(folder, folders + files)
-            folders[:] = set(folders) - skipped
-            watched += [Path(folder, name) for name in set(files) - skipped]
+    watched = [*_files().values(), *(folder / "tuned" for folder in conf_dirs())]
     # Unlike mtime, ctime also moves when an older file is put in a file's place.
     return sorted(path for path in watched if path.exists() and path.stat().st_ctime >= since)
 
 
-def _parts() -> list[tuple[Path, str]]:
-    """Folders and their places in a snapshot. A later one's files replace an earlier one's."""
+def _files() -> dict[Path, Path]:
+    """The originals, by their places in a snapshot. A later folder's file replaces an earlier one's."""
     root = project_root()
-    code = [(root / "src", "src")] if source_root() == root / "src" else [(source_root() / "convoy", "src/convoy")]
-    envs = [(Path(convoy_envs.__file__).parent, "envs/convoy_envs"), (root / "envs", "envs")]
-    configs = [(folder, "conf") for folder in reversed(conf_dirs())]
-    return [(folder, place) for folder, place in (*code, *envs, *configs) if folder.is_dir()]
+    code = (root / "src", "src") if source_root() == root / "src" else (source_root() / "convoy", "src/convoy")
+    folders = [code, (Path(convoy_envs.__file__).parent, "envs/convoy_envs"), (root / "envs", "envs")]
+    files = {place / file.relative_to(folder): file for folder, place in folders for file in _walk(folder)}
+    for folder in reversed(conf_dirs()):
+        files |= {"conf" / file.relative_to(folder): file for file in conf_files(folder)}
+    # The wheel's configs are in conf/ now. A link may lead nowhere.
+    return {
+        place: file for place, file in files.items() if not place.is_relative_to("src/convoy/conf") and file.exists()
+    }
 
 
-def _take_for_job(snapshot: Path) -> None:
-    take_if_unchanged(snapshot, since=int(commands.own_job("SubmitTime")) + 1)  # SLURM drops the fraction
+def _walk(top: Path) -> Iterator[Path]:
+    for folder, folders, files in os.walk(top, followlinks=True):
+        skipped = _SKIPPED(folder, folders + files)
+        folders[:] = set(folders) - skipped
+        yield from (Path(folder, name) for name in set(files) - skipped)
+
+
+def _main(arguments: Sequence[str]) -> None:
+    with config_flags_applied(arguments) as rest:  # of the job's arguments, only these say what is to be copied
+        match rest:
+            case ["--as-submitted", folder, *_]:
+                take_if_unchanged(Path(folder), since=int(commands.own_job("SubmitTime")) + 1)  # it has no fraction
+            case [folder, *_]:
+                take(Path(folder))
+            case _:
+                raise Refusal(
+                    "Usage: python -m convoy.launch.slurm.snapshot [--as-submitted] NEW_FOLDER [JOB'S ARGUMENTS]"
+                )
 
 
 if __name__ == "__main__":
-    match sys.argv[1:]:
-        case ["--as-submitted", folder]:
-            sys.exit(exit_status(lambda: _take_for_job(Path(folder))))
-        case [folder]:
-            sys.exit(exit_status(lambda: take(Path(folder))))
-        case _:
-            sys.exit("Usage: python -m convoy.launch.slurm.snapshot [--as-submitted] NEW_FOLDER")
+    sys.exit(exit_status(lambda: _main(sys.argv[1:])))
