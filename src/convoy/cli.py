@@ -63,14 +63,16 @@ class _RefusingParser(argparse.ArgumentParser):
 
 def _options(arguments: Sequence[str]) -> argparse.Namespace:
     parser = _RefusingParser(add_help=False, allow_abbrev=False)
-    for flags in (("--help", "-h"), ("--multirun", "-m"), ("--run", "-r"), ("--resolve",)):
-        parser.add_argument(*flags, action="store_true")
+    parser.add_argument("--help", "-h", action="store_true")
+    parser.add_argument("--resolve", action="store_true")
     parser.add_argument("--package", "-p")
-    shown = parser.add_mutually_exclusive_group()
-    shown.add_argument("--cfg", "-c", nargs="?", const=True, choices=["job", "hydra", "all"])
-    shown.add_argument("--info", "-i", nargs="?", const="all", choices=INFO_TOPICS)
+    command = parser.add_mutually_exclusive_group()
+    command.add_argument("--run", "-r", action="store_true")
+    command.add_argument("--multirun", "-m", action="store_true")
+    command.add_argument("--cfg", "-c", nargs="?", const=True, choices=["job", "hydra", "all"])
+    command.add_argument("--info", "-i", nargs="?", const="all", choices=INFO_TOPICS)
     for flags in (("--hydra-help",), ("--version",), ("--shell-completion", "-sc")):
-        shown.add_argument(*flags, dest="for_hydra", action="store_const", const=flags[0])
+        command.add_argument(*flags, dest="for_hydra", action="store_const", const=flags[0])
     parser.add_argument("overrides", nargs="*")
     # The overrides go first, or a --cfg or --info that has no value would take the next override for one.
     options = parser.parse_intermixed_args(sorted(arguments, key=lambda word: not _OVERRIDE.match(word)))

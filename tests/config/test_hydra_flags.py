@@ -151,9 +151,14 @@ def test_a_hydra_application_that_calls_us_keeps_its_own_hydra(project, own_conf
         assert GlobalHydra.instance().config_loader().get_group_options("algo") == ["mine"]
 
 
-def test_a_sweeps_job_has_the_flags_and_resumes_without_them(project, printed):
-    printed("-m -cd extra -cn study seed=5 eval.episodes=0 hydra.sweep.dir=sweep")
-    run = project / "sweep" / "seed-5"
+def test_a_sweeps_job_has_the_flags(project, capfd):
+    assert cli.main(["-m", "-cd", "extra", "-cn", "study", "mode=check", "hydra.sweep.dir=sweep"]) == 0
+    assert "env=two_step algo=mine" in capfd.readouterr().out
+
+
+def test_a_run_resumes_with_or_without_the_flags_but_not_with_another_named_config(project, printed):
+    run = project / "run"
+    printed(f"-cd extra -cn study eval.episodes=0 run_dir={run}")
     printed(f"run_dir={run} stop.iterations=4")
     printed(f"-cd extra -cn study run_dir={run} experiment=null stop.iterations=5 algo.updates=2")
     assert [row["lr"] for row in rows(run)] == [0.02] * 5

@@ -41,12 +41,16 @@ def unknown_key(key: str, siblings: Sequence[str], everywhere: Sequence[str] = (
     """
     section, _, name = key.rpartition(".")
     namesakes = [other for other in everywhere if other.rpartition(".")[2] == name]
-    if setting := our_setting(name, everywhere):
+    near = _spelt_nearly_as(name, siblings)
+    # Deeper keys are the arguments of a class, which may be the user's, and there a slip is likelier than a habit.
+    if (setting := our_setting(name, everywhere)) and not (near and "." in section):
         advice = f"Convoy's setting for that is {setting}."
     elif namesakes:
         advice = f"Did you mean {difflib.get_close_matches(key, namesakes, n=1, cutoff=0)[0]!r}?"
-    elif near := _spelt_nearly_as(name, [f"{section}.{it}".lstrip(".") for it in siblings], everywhere):
-        advice = f"Did you mean {near!r}?"
+    elif near:
+        advice = f"Did you mean {f'{section}.{near}' if section and everywhere else near!r}?"
+    elif elsewhere := _spelt_nearly_as(name, everywhere):
+        advice = f"Did you mean {elsewhere!r}?"
     elif public := [it for it in siblings if not it.startswith("_")]:
         advice = f"{section or 'The config'} has: {', '.join(public)}."
     else:
@@ -54,10 +58,7 @@ def unknown_key(key: str, siblings: Sequence[str], everywhere: Sequence[str] = (
     return f"Unknown key {key}. {advice}"
 
 
-def _spelt_nearly_as(name: str, *candidates: Sequence[str]) -> str | None:
-    """The dotted key whose last part is nearest to `name`, from the first of the lists that has a near one."""
-    for keys in candidates:
-        by_name = {key.rpartition(".")[2]: key for key in reversed(keys)}
-        if near := difflib.get_close_matches(name, by_name, n=1, cutoff=_NEAR):
-            return by_name[near[0]]
-    return None
+def _spelt_nearly_as(name: str, keys: Sequence[str]) -> str | None:
+    """The key whose last part is nearest to `name`, if that is near."""
+    by_name = {key.rpartition(".")[2]: key for key in reversed(keys)}
+    return next((by_name[it] for it in difflib.get_close_matches(name, by_name, n=1, cutoff=_NEAR)), None)

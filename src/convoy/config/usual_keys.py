@@ -3,9 +3,10 @@
 The names are those of EPyMARL, RLlib, BenchMARL, MARLlib, Stable-Baselines3 and CleanRL.
 """
 
+import re
 from collections.abc import Sequence
 
-# Before a colon or an equals sign stands our key. Keys with `|` between them belong to different algorithms.
+# From our setting, with a hint after a colon, to their names. A `|` separates the keys of different algorithms.
 THEIR_NAMES = {
     "grouping=shared or grouping=independent": (
         "share_parameters share_params share_policy share_policy_params parameter_sharing param_sharing shared_policy"
@@ -84,8 +85,11 @@ THEIR_NAMES = {
 def our_setting(name: str, keys: Sequence[str] = ()) -> str | None:
     """The setting for what others call `name`. If the config's `keys` are given, it is one that the config has."""
     setting = next((ours for ours, theirs in THEIR_NAMES.items() if name in theirs.split()), None)
-    if setting is None or not setting.startswith(("algo.", "env.")) or not keys:
-        return setting and setting.replace("|", " or ")
-    present = [one for one in setting.split("|") if one.partition(":")[0].partition("=")[0] in keys]
+    if setting is None:
+        return None
+    alternatives = setting.split("|")
+    if not keys or not setting.startswith(("algo.", "env.")):
+        return " or ".join(alternatives)
+    present = (one for one in alternatives if re.split("[:=]", one)[0] in keys)
     owner = "algorithm" if setting.startswith("algo.") else "environment"
-    return present[0] if present else f"{setting.partition('|')[0]}, but this {owner} has no such key"
+    return next(present, f"{re.split('[:=]', alternatives[0])[0]}, but this {owner} has no such key")
