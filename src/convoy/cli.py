@@ -101,6 +101,8 @@ def run(overrides: Sequence[str]) -> int | None:
         getattr(importlib.import_module("convoy.launch.modes"), ON_SAVED_RUNS[mode])(overrides)
         return None
     config = convoy.compose(*overrides)
+    if config.mode in ON_SAVED_RUNS:
+        raise Refusal(f"mode={config.mode} starts from saved runs, so a config file cannot ask for it. Type it.")
     if config.mode == "check":
         convoy.check(config)
         print("All checks passed.")

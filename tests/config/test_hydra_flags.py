@@ -1,6 +1,7 @@
 """Hydra's flags do what its users expect, and a project's own folders are found from outside the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -132,8 +133,22 @@ def test_a_printed_or_saved_config_can_be_the_primary_one(project, printed):
     printed("experiment=debug env=two_step algo=vdn algo.lr=0.01 eval.episodes=0 run_dir=first")
     printed("--config-path first run_dir=again")
     assert [row["loss"] for row in rows(project / "again")] == [row["loss"] for row in rows(project / "first")]
-    printed("--config-path first run_dir=again stop.iterations=4")
-    assert iterations(project / "again") == [1, 2, 3, 4]
+    assert printed("--config-path first run_dir=again stop.iterations=4 --cfg job -p algo.lr") == "0.01\n"
+
+
+def test_a_named_config_that_asks_for_an_evaluation_does_not_train(project, printed):
+    (project / "extra" / "eval.yaml").write_text("defaults: [config, _self_]\nmode: eval")
+    assert "a config file cannot ask for it" in printed("-cd extra -cn eval", status=2)
+
+
+def test_the_manuals_files_compose(own_conf, printed):
+    page = (ROOT / "docs" / "configuration.md").read_text()
+    for text in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL):
+        own_conf(re.search(r"# conf/(\S+\.yaml)", text)[1], text)
+    assert printed("--config-name study --cfg job -p algo.lr") == "0.0003\n"
+    assert printed("experiment=small_drones --cfg job -p env.n_targets") == "3\n"
+    assert printed("env=gymnasium env.id=rware:tiny algo=vdn --cfg job -p algo.td_lambda") == "0.3\n"
+    assert printed("env=maze env.kwargs.level=1.10 --cfg job -p env.kwargs.level") == "1.10\n"
 
 
 def test_another_applications_config_is_refused_by_name(project, printed):
@@ -153,15 +168,16 @@ def test_a_hydra_application_that_calls_us_keeps_its_own_hydra(project, own_conf
 
 def test_a_sweeps_job_has_the_flags(project, capfd):
     assert cli.main(["-m", "-cd", "extra", "-cn", "study", "mode=check", "hydra.sweep.dir=sweep"]) == 0
-    assert "env=two_step algo=mine" in capfd.readouterr().out
+    assert "env=two_step wrappers=none grouping=shared algo=mine" in capfd.readouterr().out
 
 
 def test_a_run_resumes_with_or_without_the_flags_but_not_with_another_named_config(project, printed):
     run = project / "run"
     printed(f"-cd extra -cn study eval.episodes=0 run_dir={run}")
     printed(f"run_dir={run} stop.iterations=4")
-    printed(f"-cd extra -cn study run_dir={run} experiment=null stop.iterations=5 algo.updates=2")
-    assert [row["lr"] for row in rows(run)] == [0.02] * 5
+    assert [row["lr"] for row in rows(run)] == [0.02] * 4
+    (project / "extra" / "algo" / "mine.yaml").write_text("defaults: [vdn, _self_]\ngamma: 0.7")
+    assert printed(f"-cd extra -cn study run_dir={run} --cfg job -p algo.gamma") == "0.5\n"
     (project / "extra" / "other.yaml").write_text("defaults: [config, override algo: qmix, _self_]")
     assert "algo.name was mine and is now qmix" in printed(f"-cd extra -cn other run_dir={run}", status=2)
 

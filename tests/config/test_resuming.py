@@ -14,6 +14,19 @@ from runs.tools import iterations, rows, train
 MINE = "defaults: [ppo, _self_]\nlr: {lr}"
 
 
+@pytest.fixture(scope="module")
+def _begun(tmp_path_factory):
+    of_the_command = "force=true", "trust=true", "cluster.wait_seconds=3"
+    train(run := tmp_path_factory.mktemp("run"), "algo.clip=0.4", "stop.iterations=1", *of_the_command)
+    return run
+
+
+@pytest.fixture
+def begun(_begun, tmp_path):
+    """A run of one iteration."""
+    return shutil.copytree(_begun, tmp_path / "run")
+
+
 def test_later_defaults_and_tuned_settings_leave_a_run_as_it_began(own_conf, tmp_path, capsys):
     own_conf("algo/mine.yaml", MINE.format(lr=0.01))
     train(run := tmp_path / "run", "algo=mine", "stop.iterations=1")
@@ -34,10 +47,9 @@ def test_the_folder_alone_resumes_a_run(tmp_path):
     assert iterations(tmp_path) == [1, 2]
 
 
-def test_what_belongs_to_one_command_is_not_kept(tmp_path):
-    train(tmp_path, "force=true", "trust=true", "cluster.threads=2", "stop.iterations=1")
-    config = convoy.compose(f"run_dir={tmp_path}")
-    assert (config.force, config.trust, config.cluster.threads) == (False, False, 1)
+def test_what_belongs_to_one_command_is_not_kept(begun):
+    config = convoy.compose(f"run_dir={begun}")
+    assert (config.algo.clip, config.force, config.trust, config.cluster.wait_seconds) == (0.4, False, False, 20)
 
 
 def test_a_command_that_deletes_a_key_can_be_repeated(tmp_path):
@@ -47,17 +59,15 @@ def test_a_command_that_deletes_a_key_can_be_repeated(tmp_path):
 
 
 @pytest.mark.parametrize(("change", "named"), [("algo=cc_ppo", "algo.name"), ("use_tuned=false", "algo.epochs")])
-def test_another_choice_is_still_refused(change, named, tmp_path):
-    train(tmp_path, "stop.iterations=1")
+def test_another_choice_is_still_refused(change, named, begun):
     with pytest.raises(convoy.Refusal, match=named):
-        train(tmp_path, change)
+        train(begun, change)
 
 
-def test_a_run_that_never_saved_leaves_nothing_to_the_next(tmp_path):
-    train(tmp_path, "algo.clip=0.4", "stop.iterations=1")
-    shutil.rmtree(tmp_path / "checkpoints")
-    RunFolder(tmp_path).write_summary({"status": "failed", "iterations": 0})
-    assert convoy.compose(f"run_dir={tmp_path}").algo.clip == 0.2
+def test_a_run_that_never_saved_leaves_nothing_to_the_next(begun):
+    shutil.rmtree(begun / "checkpoints")
+    RunFolder(begun).write_summary({"status": "failed", "iterations": 0})
+    assert convoy.compose(f"run_dir={begun}").algo.clip == 0.2
 
 
 def test_a_searchs_later_trials_get_the_settings_of_its_first(own_conf, tmp_path):
