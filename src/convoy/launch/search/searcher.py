@@ -67,8 +67,9 @@ class LedgerSearcher(tune.search.Searcher):
         self.announce(trial)
 
     def _new_trial(self) -> Trial:
-        direction = "minimize" if self.search.goal == "min" else "maximize"
-        study = optuna.create_study(sampler=self.sampler, direction=direction)
+        study = optuna.create_study(
+            sampler=self.sampler, direction="minimize" if self.search.goal == "min" else "maximize"
+        )
         study.add_trials(filter(None, map(self._for_optuna, self.ledger.trials)))
         point = study.ask(self.space.distributions()).params
         return self.ledger.add(point, self.space.overrides(point))
