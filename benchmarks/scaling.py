@@ -17,9 +17,10 @@ import convoy
 from convoy.cluster.quiet import quieten_libraries
 from convoy.cluster.ray_session import ray_session
 from convoy.config.schema import validate
-from convoy.planning.plan import make_plan
+from convoy.planning.planner import make_plan
 from convoy.rllib.engine import TrainerEngine
 from convoy.rllib.learner import ConvoyLearner
+from convoy.rllib.parcels import fetch_share
 from measure import print_head, print_row
 
 STEPS = 60  # of each runner in an iteration
@@ -87,7 +88,7 @@ def measure(overrides: list[str]) -> tuple[Terms, dict[tuple[int, int], float]]:
                     group.collect(weights, 0)
                 sampling[runners] = (time.perf_counter() - wall) / ROUNDS
                 call = (time.thread_time() - processor) / ROUNDS / runners
-                (rollout, _), *_ = group.sample(weights, 0)
+                rollout = fetch_share([group.collect(weights, 0)[0][0]], 0, 1)
     with running(overrides, 0, learners=2) as algorithm:
         together = timed(algorithm.on_learners, ConvoyLearner.update, [(rollout, 0)] * 2, repeats=9)
     return Terms(sampling, call, update, together - update[1, 0]), real

@@ -7,7 +7,6 @@ import torch
 from gymnasium import spaces
 
 import convoy
-from convoy.algorithms.sampler import Sampler
 from convoy.config.components import locate
 from convoy.config.schema import validate
 from convoy.data.batches import ObsBatch
@@ -16,7 +15,8 @@ from convoy.data.grouping import group
 from convoy.data.layout import Layout
 from convoy.data.rollout import NO_LAST, Rollout, Steps
 from convoy.models.player import Player
-from convoy.planning.plan import make_plan
+from convoy.planning.planner import make_plan
+from convoy.sampling.worker import RolloutWorker
 from convoy_envs.batch_env import EnvSpec
 
 
@@ -25,24 +25,27 @@ def config_of(*overrides):
     return validate(convoy.compose(*overrides))
 
 
+@functools.cache
+def plan_for(*overrides):
+    return make_plan(config_of(*overrides))
+
+
 class Lab:
-    """A trainer and a sampler for a command line."""
+    """A trainer and a rollout worker for a command line."""
 
     def __init__(self, *overrides):
-        self.plan = plan = make_plan(config_of(*overrides, "cluster.compile=false"))
-        self.trainer = plan.trainer().start()
-        self.env = plan.recipe.batch(plan.shares.copies)
-        self.sampler = Sampler(self.env, self.trainer.actors, range(plan.shares.copies))
+        self.plan = plan_for(*overrides, "cluster.compile=false")
+        self.trainer, self.worker = self.plan.trainer().start(), RolloutWorker(self.plan)
         self.env_steps = 0
 
     def sample(self):
-        exploration = self.trainer.exploration(self.plan.config.algo, self.env_steps)
-        return self.sampler.sample(self.plan.shares.steps, exploration)[0]
+        rollout, _ = self.worker.sample(self.trainer.actors.state_dict(), self.env_steps)
+        self.env_steps += self.plan.config.algo.batch_size
+        return rollout
 
     def iterate(self):
-        figures = self.trainer.update(self.sample(), self.env_steps)
-        self.env_steps += self.plan.config.algo.batch_size
-        return figures
+        env_steps = self.env_steps
+        return self.trainer.update(self.sample(), env_steps)
 
     def greedy(self, episodes=16):
         env = self.plan.recipe.batch(episodes)

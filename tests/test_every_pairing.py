@@ -11,7 +11,7 @@ import torch
 import convoy
 from convoy.cluster.ray_session import ray_session
 from convoy.data.grouping import group
-from convoy.planning.plan import make_plan
+from convoy.planning.planner import make_plan
 from convoy.rllib.engine import TrainerEngine
 from harness import config_of
 

@@ -5,10 +5,9 @@ import torch
 
 import convoy
 from convoy.algorithms.compiling import Compiler
-from convoy.algorithms.device_sampler import DeviceSampler
-from convoy.algorithms.sampler import Sampler
 from convoy.models.off_policy_heads import SquashedHead
-from convoy.planning.plan import make_plan
+from convoy.planning.planner import make_plan
+from convoy.sampling.sampler import Sampler
 from convoy_envs.trees import leaves
 from harness import Lab, config_of
 from runs.tools import about, train, untimed
@@ -25,7 +24,7 @@ def steady_noise(head, scores):
 def three_iterations(plan, compiled):
     trainer = plan.trainer().start()
     trainer.compiled, figures = compiled, []
-    sampler = DeviceSampler(plan.recipe.for_training(4, plan.spec), trainer.actors, range(4), compiled=compiled)
+    sampler = Sampler(plan.recipe.for_training(4, plan.spec), trainer.actors, range(4), compiled=compiled)
     for iteration in range(3):
         torch.manual_seed(iteration)
         with torch.compiler.set_stance("fail_on_recompile" if iteration else "default"):

@@ -49,8 +49,7 @@ def test_the_unit_of_rewards_does_not_change_the_curve(algo):
         lab = Lab(*lamps.overrides("Lamps", worth=worth), f"algo={algo}", *lamps.QUICK, *exploring)
         for _ in range(7):
             rollout = lab.sample()
-            lab.trainer.update(rollout, lab.env_steps)
-            lab.env_steps += 256
+            lab.trainer.update(rollout, lab.env_steps - 256)
             yield 8 * rollout.steps.reward.mean().item() / worth
 
     usual = list(curve(1))

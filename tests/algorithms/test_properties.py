@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from convoy.algorithms.returns import lambda_returns
-from convoy.algorithms.sampler import Sampler
 from convoy.data.timeline import own_timeline
 from convoy.models.policies import Actors
+from convoy.sampling.sampler import Sampler
 from convoy_envs.trees import map_tree
 from harness import Lab, Recorder, config_of, layout_for
 from toy_envs import life_cycles

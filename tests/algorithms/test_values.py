@@ -6,6 +6,7 @@ from safetensors.torch import load_file
 
 from convoy.algorithms.process_group import ProcessGroup
 from convoy.algorithms.returns import lambda_returns
+from convoy.sampling.worker import RolloutWorker
 from harness import Lab, simple_spec, trainer_for, written_rollout
 from runs.tools import train
 from toy_envs.traps import trap
@@ -60,7 +61,7 @@ def test_a_reward_after_death_is_worth_as_much_as_in_life_also_across_cuts(algo)
     lab = Lab(*trap("Pension", dead=1), *f"algo={algo}".split(), *SHORT_ROLLOUTS, "algo.lr=0")
     for _ in range(60):
         lab.iterate()
-    trainer, lab.sampler._step = lab.trainer, lab.env.reset(range(32))
+    trainer, lab.worker = lab.trainer, RolloutWorker(lab.plan)  # whose episodes begin anew
     rollout = trainer.with_afterlife(lab.sample().without_padding(trainer.layout), 0, steps=0)
     nothing = torch.zeros(rollout.frames.alive.shape)
     returns, _ = lambda_returns(trainer.timeline(rollout), nothing, nothing[1:], 0.97, 1.0)

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from convoy.algorithms.device_sampler import DeviceSampler
-from convoy.planning.plan import make_plan
+from convoy.planning.planner import make_plan
+from convoy.sampling.sampler import Sampler
 from gpu.cases import DRONES, IMAGES, OURS, short
 from gpu.stand_in import stand_in
 from harness import Lab, config_of
@@ -40,7 +40,7 @@ def test_sampling_and_the_update_each_read_the_device_once(algo, model):
     plan = make_plan(config_of("experiment=debug", "env.backend=torch", *f"algo={algo} model={model} {DRONES}".split()))
     with stand_in() as gpu:
         trainer, env = plan.trainer().start("cuda"), plan.recipe.for_training(4, plan.spec).to(torch.device("cuda"))
-        rollout, episodes = DeviceSampler(env, trainer.actors, range(4)).sample(16, 1.0)
+        rollout, episodes = Sampler(env, trainer.actors, range(4)).sample(16, 1.0)
         assert (len(gpu.reads), rollout.steps.reward.is_meta) == (1, True)
         assert len(episodes) >= 8
         assert trainer.update(rollout, 0)["grad_norm"] > 0

@@ -79,22 +79,22 @@ def test_networks_in_parts_change_no_loss_or_gradient(overrides, rows, monkeypat
 def test_a_frozen_player_chooses_as_the_actors_do(overrides):
     lab = unlike_lab(overrides)
     frames = lab.sample().frames.at(7)
-    plain, frozen = (Player(lab.trainer.actors, lab.env.copies) for _ in range(2))
+    plain, frozen = (Player(lab.trainer.actors, lab.worker.env.copies) for _ in range(2))
     frozen.freeze()
-    assert frozen._frozen
+    assert frozen.frozen
     torch.testing.assert_close(frozen.decide(frames), plain.decide(frames))
 
 
 def test_a_frozen_player_with_a_gru_chooses_as_the_unrolled_actors_do():
     lab = unlike_lab(f"{POLES} model=gru")
-    player = Player(lab.trainer.actors, lab.env.copies)
+    player = Player(lab.trainer.actors, lab.worker.env.copies)
     player.freeze()
-    step, seen, chosen = lab.env.reset(range(lab.env.copies)), [], []
+    step, seen, chosen = lab.worker.env.reset(range(lab.worker.env.copies)), [], []
     for _ in range(30):
         seen.append(map_tree(torch.clone, player.see(step)))
         decision = player.decide(seen[-1])
         chosen.append(decision.action[0])
-        step = lab.env.step(player.env_actions(decision))
+        step = lab.worker.env.step(player.env_actions(decision))
     frames, actions = map_tree(lambda *leaves: torch.stack(leaves), *zip(seen, chosen, strict=True))
     (scores,) = lab.trainer.actors.unroll(lab.trainer.normalised(frames))
     assert torch.equal(actions[..., 0][frames.acting], scores.argmax(-1)[frames.acting].float())

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from convoy.planning.plan import make_plan
+from convoy.planning.planner import make_plan
 from harness import config_of
 from runs.tools import about, rows, train, untimed
 
@@ -14,7 +14,7 @@ SLOW = "env=custom", "env.factory=runs.unruly.Slow"
 @pytest.mark.slow
 @pytest.mark.parametrize("overrides", ["env=spread", "env=drone env.backend=torch algo=qmix model=gru algo.lag=1"])
 def test_the_metrics_do_not_depend_on_the_number_of_runners(overrides, tmp_path, monkeypatch):
-    monkeypatch.setattr("convoy.rllib.runner_group.JITTER_SECONDS", 60)  # on a busy machine, none counts as slow
+    monkeypatch.setattr("convoy.rllib.runners.JITTER_SECONDS", 60)  # on a busy machine, none counts as slow
     results = []
     for runners in (0, 1, 2):
         train(tmp_path / str(runners), *overrides.split(), f"cluster.runners={runners}")

@@ -2,9 +2,7 @@ import pytest
 import torch
 
 import convoy
-from convoy.cluster.ray_session import ray_session
-from convoy.rllib.algorithm import ConvoyConfig
-from convoy.rllib.runner import ConvoyEnvRunner
+from convoy.sampling.worker import RolloutWorker
 from runs.tools import train, untimed
 
 
@@ -24,9 +22,7 @@ def test_no_two_seeds_runners_copies_or_resumes_share_a_stream():
         weights = {name: torch.zeros_like(tensor) for name, tensor in plan.trainer().actors.state_dict().items()}
         weights |= {name: tensor + 1 for name, tensor in weights.items() if name.endswith("scale")}
         for index, env_steps in ((1, 0), (2, 0), (1, 64)):
-            with ray_session(plan.config.cluster, 0):
-                runner = ConvoyEnvRunner(config=ConvoyConfig().following(plan), worker_index=index).follow(plan)
-            rollout, _ = runner.sample(weights=weights, env_steps=env_steps)
+            rollout, _ = RolloutWorker(plan, index).sample(weights, env_steps)
             starts += [str(copy.tolist()) for copy in rollout.frames.obs[0][0]]
             actions += [str(copy.tolist()) for copy in rollout.steps.action[0][:5].unbind(1)]
     assert len(set(starts)) == len(set(actions)) == 2 * 3 * 2  # seeds, runners and resumes, copies

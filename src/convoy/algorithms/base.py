@@ -4,7 +4,7 @@ import copy
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -30,6 +30,8 @@ from convoy_envs.refusal import Refusal
 MAIN = "main"  # the optimiser of all weights that no other has
 AFTERLIFE = "afterlife"
 UPDATES_FOR_A_READ = 8  # which makes a GPU wait
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 class Trainer(nn.Module):
@@ -61,6 +63,22 @@ class Trainer(nn.Module):
         self.afterlife: Afterlife | None = None  # from when an agent is first paid after its end
         self._paid_when_absent: list[Tensor] = []  # in each update since the device was last read
         self._added_optimisers: dict[str, tuple[Any, set[str]]] = {}  # each one's settings, and its weights' names
+        self._targets: list[tuple[nn.Module, nn.Module]] = []  # each with the network that it follows
+
+    def target_of(self, network: Network) -> Network:
+        """A copy that follows `network` at each `move_targets`. Assign it to the trainer, so that it is saved."""
+        target = copy.deepcopy(network).requires_grad_(False)
+        self._targets.append((target, network))
+        return target
+
+    @torch.no_grad()
+    def move_targets(self, rate: float) -> None:
+        for target, online in self._targets:
+            weights: list[Tensor] = list(target.parameters())
+            if weights:
+                torch._foreach_lerp_(weights, list(online.parameters()), rate)
+            for old, new in zip(target.buffers(), online.buffers(), strict=True):
+                old.copy_(new)
 
     def add_optimiser(
         self,
@@ -230,6 +248,7 @@ class Trainer(nn.Module):
     def adopt(self, weights: Mapping[str, Tensor]) -> None:
         """Start from some or all of the weights of another run's actors."""
         self.actors.load_state_dict(weights, strict=False)
+        self.move_targets(1.0)
 
     def snapshot(self) -> dict[str, Tensor]:
         """A copy on the CPU of everything that learning has changed, except the replay."""

@@ -1,8 +1,12 @@
 """Runs a function eagerly or through `torch.compile`, as the plan has decided for `cluster.compile`."""
 
 import os
+import shutil
+import sys
+import sysconfig
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -60,6 +64,16 @@ class Compiler:
         """Say that the earlier calls need no backward pass any more, so that a graph can use their memory again."""
         if self.enabled and self._captures:
             torch.compiler.cudagraph_mark_step_begin()
+
+
+def missing_compiler(on_gpu: bool) -> str | None:
+    """What `torch.compile` needs and this machine lacks."""
+    compiler = os.environ.get("CXX") or ("clang++" if sys.platform == "darwin" else "g++")
+    if not shutil.which(compiler):
+        return f"a C++ compiler ({compiler}, or another in CXX)"
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        return "Python's headers (the package python3-dev)"
+    return "the Python package triton" if on_gpu and not find_spec("triton") else None
 
 
 def _keep_the_cache() -> None:

@@ -8,9 +8,6 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 from torch import Tensor, nn
 
-from convoy.algorithms.compiling import Compiler
-from convoy.algorithms.process_group import ProcessGroup
-
 Mean: TypeAlias = Callable[[Tensor], Tensor]
 
 
@@ -22,18 +19,14 @@ class LossInputs(NamedTuple):
 
 
 def apply_loss(
-    loss: nn.Module,
-    forward: Callable[..., LossInputs],
-    arguments: tuple[Any, ...],
-    env_steps: int,
-    peers: ProcessGroup,
-    compiled: Compiler,
+    trainer: Any, forward: Callable[..., LossInputs], arguments: tuple[Any, ...], env_steps: int
 ) -> dict[str, Tensor]:
-    """The terms of `loss` on `forward(*arguments)`, together with those of the other learners.
+    """The terms of `trainer.loss` on `forward(*arguments)`, together with those of the other learners.
 
     A loss that takes the means gets fixed shapes, and can be compiled. Any other gets the real entries as flat rows,
     and is not called if there are none.
     """
+    loss, peers, compiled = trainer.loss, trainer.peers, trainer.compiled
     parameters = _parameters_of(type(loss).forward)
     if "mean" not in parameters:
         batch_type, fields, full = compiled(forward)(*arguments)

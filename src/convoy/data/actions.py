@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import Space, spaces
-from numpy.typing import NDArray
 
 from convoy_envs.refusal import Refusal
 from convoy_envs.trees import Tree, choice_sizes, leaf_spaces, map_space
@@ -37,15 +36,21 @@ class ActionCodec:
         self.choices = self.own_choices + ((bins,) * len(bounded) if bins else ())
         self.amounts = 0 if bins else len(bounded)
 
-    def decode(self, choices: NDArray[np.int64], amounts: NDArray[np.float32]) -> Tree:
-        """Choices [E, n, K] and amounts [E, n, C] as values of the space, always within its bounds."""
-        values = iter(self.leaves(choices, np.nan_to_num(amounts) if self.amounts else amounts))
-        return map_space(lambda leaf: next(values).astype(leaf.dtype, copy=False), self.space)
+    def decode(self, choices: Array, amounts: Array) -> Tree:
+        """Choices [E, n, K] and amounts [E, n, C] as values of the space, always within its bounds.
 
-    def leaves(self, choices: Array, amounts: Array, constant: Callable[[Any], Any] = np.asarray) -> list[Array]:
+        Arrays get the space's dtypes. Tensors are long or float32.
+        """
+        if not isinstance(choices, np.ndarray):
+            tensors = self.leaves(choices.long(), amounts.nan_to_num())
+            return map_space(lambda _: tensors.pop(0), self.space)
+        arrays = self.leaves(choices.astype(np.int64), np.nan_to_num(amounts) if self.amounts else amounts)
+        return map_space(lambda leaf: arrays.pop(0).astype(leaf.dtype, copy=False), self.space)
+
+    def leaves(self, choices: Array, amounts: Array, constant: Callable[[Any], Any] = lambda it: it) -> list[Array]:
         """Each leaf of the action space, [..., *its shape], before it is cast to its dtype.
 
-        It also runs on tensors, which `constant` then makes. So it uses only what both libraries have.
+        It uses only what NumPy and PyTorch both have. `constant` can turn our own arrays into tensors.
         """
         if self.bins:
             amounts = choices[..., len(self.own_choices) : len(self.choices)] * (2 / (self.bins - 1)) - 1

@@ -68,7 +68,7 @@ def obs_batch(
     """One step of an environment, [E]. It may share the environment's arrays, so it is valid until the next step."""
     return ObsBatch(
         tuple(map_tree(_tensor, policy.observations(sight)) for policy in layout.policies),
-        tuple(torch.from_numpy(policy.action_mask(sight, len(alive))) for policy in layout.policies),
+        tuple(_tensor(policy.action_mask(sight, len(alive))) for policy in layout.policies),
         memory,
         None if sight.state is None or layout.spec.state_space is None else _tensor(sight.state).float(),
         *(_tensor(flags[:, layout.order]) for flags in (alive, acting, first)),
@@ -102,6 +102,8 @@ def in_parts(function: Callable[..., Tensor], inputs: tuple[Tree, ...], axis: in
     return concat([function(*map_tree(itemgetter(cut), inputs)) for cut in cuts], axis)
 
 
-def _tensor(array: np.ndarray) -> Tensor:
+def _tensor(array: np.ndarray | Tensor) -> Tensor:
+    if isinstance(array, Tensor):
+        return array
     # PyTorch cannot share an array that is read-only or runs backwards.
     return torch.from_numpy(array if array.flags.carray else array.copy())

@@ -2,17 +2,20 @@
 
 Axes: E copies, N agents, n agents of one policy, F options of all its choices, K choices, C amounts.
 On the networks' side the N agents are in the order of their policies, so a policy is a slice.
+It works on NumPy's arrays and, after `Layout.to`, on the tensors of a `TensorEnv`.
 """
 
+import copy
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, zip_longest
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from convoy.data.actions import ActionCodec
+from convoy.data.actions import ActionCodec, Array
 from convoy.data.grouping import Grouping
 from convoy.data.observations import CommonSpace
 from convoy_envs.batch_env import Actions, EnvSpec, Flags, Kind, Sight
@@ -87,25 +90,19 @@ class PolicyLayout:
     def observations(self, sight: Sight) -> Tree:
         """Leaves [E, n, ...] in `observation_space`."""
         parts = [
-            self.common.fit(_rows(sight.obs[part.kind_index], part.rows), part.kind.observation_space)
-            for part in self.parts
+            self.common.fit(_rows(sight.obs[part.kind_index], part.rows), member)
+            for member, part in enumerate(self.parts)
         ]
-        return parts[0] if len(parts) == 1 else map_tree(lambda *leaves: np.concatenate(leaves, axis=1), *parts)
+        return parts[0] if len(parts) == 1 else map_tree(_side_by_side, *parts)
 
-    def action_mask(self, sight: Sight, copies: int) -> Flags:
-        """[E, n, F]"""
-        mask = self.legal[None].repeat(copies, axis=0)
+    def action_mask(self, sight: Sight, copies: int) -> Array:
+        """bool [E, n, F]"""
+        legal: Array = self.legal[None]
+        mask = legal.repeat(copies, axis=0) if isinstance(legal, np.ndarray) else legal.repeat(copies, 1, 1)
         for part, columns in zip(self.parts, self.masked_columns, strict=True):
             if sight.action_mask is not None and (given := sight.action_mask[part.kind_index]) is not None:
                 mask[:, part.span, columns] = given[:, part.rows]
         return mask
-
-    def scatter(self, action: NDArray[np.float32], by_kind: Sequence[NDArray[np.float32]]) -> None:
-        """Write [E, n, K + C] into each kind's [E, its agents, its own K + C]."""
-        for part in self.parts:
-            choices, rows = len(part.codec.choices), by_kind[part.kind_index]
-            rows[:, part.rows, :choices] = action[:, part.span, :choices]
-            rows[:, part.rows, choices:] = action[:, part.span, len(self.choices) :][..., : part.codec.amounts]
 
     def _options(self, sizes: Sequence[int]) -> Flags:
         """[F] the first `sizes[k]` options of each choice k."""
@@ -132,19 +129,43 @@ class Layout:
         self.order = _indexer(slots)  # flags[:, order] takes the environment's [E, N] to the networks' side
         places = np.argsort(slots)
         self.teams = [sorted(places[members].tolist()) for members in grouping.teams.values()]
+        # By kind: from its agents in the order of their policies, to its own order.
+        self._unsorting = [_indexer(places[kind.slots].argsort().argsort().tolist()) for kind in spec.kinds]
 
-    def env_actions(self, actions: Sequence[NDArray[np.float32]]) -> Actions:
+    def to(self, device: torch.device) -> "Layout":
+        """A copy whose constants are tensors on `device`, since moving one at each step would make a GPU wait."""
+
+        def moved(value: Any) -> Any:
+            if isinstance(value, np.ndarray):
+                return torch.tensor(value, dtype=torch.float32 if value.dtype == float else None, device=device)
+            return list(map(moved, value)) if isinstance(value, list) else value
+
+        layout = copy.deepcopy(self, {id(shared): shared for shared in (self.spec, *self.spec.kinds)})
+        parts = [part for policy in layout.policies for part in policy.parts]
+        for holder in (layout, *layout.codecs, *layout.policies, *parts):
+            vars(holder).update({name: moved(value) for name, value in vars(holder).items()})
+        return layout
+
+    def env_actions(self, actions: Sequence[Array]) -> Actions:
         """Each policy's [E, n, K + C] as what `BatchEnv.step` takes."""
-        by_kind = [
-            np.empty((len(actions[0]), len(kind.slots), len(codec.choices) + codec.amounts), np.float32)
-            for kind, codec in zip(self.spec.kinds, self.codecs, strict=True)
-        ]
+        by_kind: list[list[tuple[Array, Array]]] = [[] for _ in self.codecs]
         for policy, action in zip(self.policies, actions, strict=True):
-            policy.scatter(action, by_kind)
+            for part in policy.parts:
+                own, start, codec = action[:, part.span], len(policy.choices), part.codec
+                by_kind[part.kind_index].append(
+                    (own[..., : len(codec.choices)], own[..., start : start + codec.amounts])
+                )
         return [
-            codec.decode(rows[..., : len(codec.choices)].astype(np.int64), rows[..., len(codec.choices) :])
-            for codec, rows in zip(self.codecs, by_kind, strict=True)
+            codec.decode(*(_side_by_side(*each)[:, unsorting] for each in zip(*parts, strict=True)))
+            for codec, parts, unsorting in zip(self.codecs, by_kind, self._unsorting, strict=True)
         ]
+
+
+def _side_by_side(*parts: Array) -> Array:
+    """Along the agents' axis."""
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate(parts, axis=1) if isinstance(parts[0], np.ndarray) else torch.cat(parts, dim=1)
 
 
 def _indexer(indices: list[int]) -> NDArray[np.int64] | slice:

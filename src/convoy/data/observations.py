@@ -1,7 +1,7 @@
 """Observations as network input: flat features, images, and one space for agents whose spaces differ."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,20 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
-from convoy_envs.trees import Tree, TreePath, leaf_at, leaf_spaces, map_tree
+from convoy.data.actions import Array
+from convoy_envs.trees import Tree, leaf_at, leaf_spaces, leaves, map_tree
 
 # PyTorch cannot index the wide unsigned types, and float64 would only double the rollouts.
 _STORED_AS = {"uint16": np.int32, "uint32": np.int64, "uint64": np.float32, "float64": np.float32}
 
 
-def stored(array: NDArray[Any]) -> NDArray[Any]:
-    """`array` in the dtype that rollouts keep it in: mostly its own."""
-    return (
-        array if array.dtype == np.float32 else array.astype(_STORED_AS.get(array.dtype.name, array.dtype), copy=False)
-    )
+def stored(values: Array) -> Array:
+    """`values` in the dtype that rollouts keep them in: mostly their own."""
+    if isinstance(values, Tensor):
+        return values.float() if values.dtype == torch.float64 else values
+    if values.dtype == np.float32:
+        return values
+    return values.astype(_STORED_AS.get(values.dtype.name, values.dtype), copy=False)
 
 
 def is_image(space: Space[Any], images: str) -> bool:
@@ -68,16 +71,6 @@ class Flattening:
         return values.new_zeros((values.shape[0], sum(self._sizes)), dtype=torch.float32).scatter_(1, columns, 1.0)
 
 
-def _flatteners(space: Space[Any]) -> list[tuple[TreePath, Flattening]]:
-    return [(path, Flattening(leaf)) for path, leaf in leaf_spaces(space)]
-
-
-def _flattened(obs: Tree, flatteners: list[tuple[TreePath, Flattening]]) -> Tensor:
-    """Leaves [E, n, ...] as [E, n, features]."""
-    rows = torch.cat([flatten(leaf_at(obs, path).flatten(0, 1)) for path, flatten in flatteners], dim=1)
-    return rows.unflatten(0, leaf_at(obs, flatteners[0][0]).shape[:2])
-
-
 class CommonSpace:
     """One observation space for several: Boxes of equal rank are padded along each axis, others flattened first."""
 
@@ -93,34 +86,31 @@ class CommonSpace:
             dtype = np.uint8 if all(box.dtype == np.uint8 for box in boxes) else np.float32
             shape = [max(sizes) for sizes in zip(*(box.shape for box in boxes), strict=True)]
             self.space = spaces.Box(float(low), float(high), shape, dtype)
-        self._flatteners = list(map(_flatteners, members))
+        self._flatteners = [[(path, Flattening(leaf)) for path, leaf in leaf_spaces(it)] for it in members]
         self._tensor_dtype = torch.uint8 if self.space.dtype == np.uint8 else torch.float32
 
-    def fit(self, obs: Tree, member: Space[Any]) -> Tree:
-        """Observations [E, n, ...] of the space `member`, in the common space."""
+    def fit(self, obs: Tree, member: int) -> Tree:
+        """Observations [E, n, ...] of the member with this index, in the common space."""
         obs = map_tree(stored, obs)
         if not self.padded:
             return obs
-        if self._flattens:
-            obs = _flattened(map_tree(torch.tensor, obs), _flatteners(member)).numpy()
-        return self._pad(obs, self.space.dtype)
-
-    def fit_tensors(self, obs: Tree, member: int) -> Tree:
-        """The same for tensors, of the member with this index."""
-        obs = map_tree(lambda leaf: leaf.float() if leaf.dtype == torch.float64 else leaf, obs)
-        if not self.padded:
-            return obs
-        values = _flattened(obs, self._flatteners[member]) if self._flattens else obs
-        padded = values.new_zeros((*values.shape[:2], *(self.space.shape or ())), dtype=self._tensor_dtype)
-        padded[tuple(slice(size) for size in values.shape)] = values
-        return padded
+        if isinstance(leaves(obs)[0], np.ndarray):
+            values = self._flattened(map_tree(torch.tensor, obs), member).numpy() if self._flattens else obs
+            return self._pad(values, np.zeros, self.space.dtype)
+        values = self._flattened(obs, member) if self._flattens else obs
+        return self._pad(values, values.new_zeros, self._tensor_dtype)
 
     def real_entries(self, member: Space[Any]) -> NDArray[np.bool_]:
         """[*shape] where an observation of the space `member` is not padding."""
         shape = (spaces.flatdim(member),) if self._flattens else member.shape
-        return self._pad(np.ones((1, 1, *(shape or ())), bool), bool)[0, 0]
+        return self._pad(np.ones((1, 1, *(shape or ())), bool), np.zeros, bool)[0, 0]
 
-    def _pad(self, values: NDArray[Any], dtype: Any) -> NDArray[Any]:
-        padded = np.zeros((*values.shape[:2], *(self.space.shape or ())), dtype)
-        padded[tuple(map(slice, values.shape))] = values
+    def _flattened(self, obs: Tree, member: int) -> Tensor:
+        """Leaves [E, n, ...] as [E, n, features]."""
+        parts = [flatten(leaf_at(obs, path).flatten(0, 1)) for path, flatten in self._flatteners[member]]
+        return torch.cat(parts, dim=1).unflatten(0, leaves(obs)[0].shape[:2])
+
+    def _pad(self, values: Array, zeros: Callable[..., Array], dtype: Any) -> Array:
+        padded = zeros((*values.shape[:2], *(self.space.shape or ())), dtype=dtype)
+        padded[tuple(slice(size) for size in values.shape)] = values
         return padded

@@ -1,7 +1,6 @@
 """Actors at play in a batch of environments, with the memory that they carry from step to step."""
 
 import inspect
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,6 @@ from convoy.models.frozen import FrozenActors, frozen
 from convoy.models.policies import Actor, Actors
 from convoy_envs.batch_env import Actions, Step
 from convoy_envs.refusal import Refusal
-from convoy_envs.trees import map_tree
 
 
 class Decision(NamedTuple):
@@ -26,20 +24,17 @@ class Decision(NamedTuple):
 class Player:
     """Also a `Controller`: called with a step, it returns the environment's next actions."""
 
-    def __init__(
-        self, actors: Actors, copies: int, exploration: float = 0.0, compiled: Callable[[Any], Any] | None = None
-    ) -> None:
+    def __init__(self, actors: Actors, copies: int, exploration: float = 0.0) -> None:
         self.actors = actors
-        self._compiled = compiled
         self.exploration = exploration
         self.memory = actors.empty_memory(copies)
-        self._frozen: list[FrozenActors] = []
+        self.frozen: list[FrozenActors] = []
         actor = next(iter(actors))
         self.takes_noise = type(actor).act is Actor.act and "noise" in inspect.signature(actor.head.act).parameters
 
     def freeze(self) -> None:
         """Act faster, with the weights as they are now. Call it again whenever they have changed."""
-        self._frozen = frozen(self.actors)
+        self.frozen = frozen(self.actors)
 
     def __call__(self, step: Step) -> Actions:
         return self.env_actions(self.decide(self.see(step)))
@@ -56,24 +51,15 @@ class Player:
         kept = (masked(~frames.first[:, it.span], old) for it, old in zip(self.actors, frames.memory, strict=True))
         return frames._replace(memory=tuple(kept))
 
-    def decide(self, frames: ObsBatch, noise: Tensor | None = None) -> Decision:
-        if self._compiled and not self._frozen:  # frozen MLPs take less time than the call of compiled code
-            with torch.no_grad():
-                rate = self.as_input(self.exploration, frames.alive.device)
-                decision, self.memory = self._compiled(self.act)(map_tree(Tensor.contiguous, frames), rate, noise)
-        else:
-            with torch.inference_mode():
-                decision, self.memory = self.act(frames, self.exploration, noise)
+    def decide(self, frames: ObsBatch) -> Decision:
+        with torch.inference_mode():
+            decision, self.memory = self.act(frames, self.exploration, None)
         return decision
-
-    def as_input(self, exploration: float, device: torch.device) -> Tensor | float:
-        """A number would be a constant of compiled code, which each change of a schedule would compile anew."""
-        return torch.full((), exploration, device=device) if exploration and self.takes_noise else exploration
 
     def act(self, frames: ObsBatch, exploration: Any, noise: Tensor | None) -> tuple[Decision, tuple[Tensor, ...]]:
         """`decide` as a pure function, which also returns the new memory. noise: [E, N, any], as heads take it."""
-        if self._frozen:
-            acts = [run.act(frames.obs, frames.action_mask, exploration, noise) for run in self._frozen]
+        if self.frozen:
+            acts = [run.act(frames.obs, frames.action_mask, exploration, noise) for run in self.frozen]
             chosen = tuple(action for actions, _ in acts for action in actions)
             return Decision(chosen, concat([figure for _, figure in acts])), frames.memory
         actions, log_probs, memories = [], [], []

@@ -1,14 +1,9 @@
 """Decides what `cluster.compile=auto` and `cluster.runners=auto` mean for a run: each must repay its start."""
 
 import math
-import os
-import shutil
-import sys
-import sysconfig
 import time
 from contextlib import closing
-from importlib.util import find_spec
-from pathlib import Path
+from dataclasses import replace
 
 from convoy.adapters.build import EnvRecipe
 from convoy.adapters.checks.probe import Findings
@@ -16,6 +11,8 @@ from convoy.adapters.random_actions import random_controller
 from convoy.cluster.resources import Shares, spare_cores
 from convoy.config.algorithms import OffPolicyConfig, TrainerConfig
 from convoy.config.schema import Config
+from convoy.planning.plan import Plan
+from convoy.seeds import borrowed_globals
 from convoy_envs.refusal import Refusal
 
 RAY_START_SECONDS = 5.0
@@ -29,13 +26,29 @@ SAVED_A_ROW = 5e-7  # one agent's step in a minibatch
 SAVED_A_DEVICE_STEP = 7e-4  # of all copies of a `TensorGame`
 
 
-def iterations_in(config: Config, seconds_each: float) -> float:
+def with_runners(plan: Plan, found: Findings) -> Plan:
+    config, notes = plan.config, list(plan.notes)
+    if config.cluster.fixed_runners is None and not plan.recipe.one_per_process:
+        with borrowed_globals([0]):
+            runners = _runners_that_pay(config, plan.recipe, plan.shares, found)
+        if config.cluster.runners == "auto":
+            plan = replace(plan, shares=replace(plan.shares, runners=runners), recipe=plan.recipe.at(workers=runners))
+            if not runners:
+                notes.append("cluster.runners=auto starts no runners, since they would not make this run faster.")
+        elif runners:
+            notes.append(f"This environment is slow enough to gain from {runners} runners. Add cluster.runners=auto.")
+    if getattr(config.algo, "lag", 0) and not plan.shares.runners:
+        notes.append("algo.lag=1 saves time only with runners. Set cluster.runners.")
+    return replace(plan, notes=notes)
+
+
+def _iterations_in(config: Config, seconds_each: float) -> float:
     stop = config.stop
     limits = (stop.iterations, 1), (stop.env_steps, config.algo.batch_size), (stop.seconds, seconds_each)
     return min((limit / each for limit, each in limits if limit is not None), default=math.inf)
 
 
-def runners_that_pay(config: Config, recipe: EnvRecipe, shares: Shares, found: Findings) -> int:
+def _runners_that_pay(config: Config, recipe: EnvRecipe, shares: Shares, found: Findings) -> int:
     """As many as there are cores for, or 0 if sampling in the driver is as quick."""
     most = min(spare_cores(config.cluster), shares.copies)
     runners = max((count for count in range(2, most + 1) if shares.copies % count == 0), default=0)
@@ -49,7 +62,7 @@ def runners_that_pay(config: Config, recipe: EnvRecipe, shares: Shares, found: F
         return 0
     saved = shares.steps * (alone - shared) - MESSAGE_SECONDS
     is_slow = saved > 5 * MESSAGE_SECONDS
-    return runners if is_slow and saved * iterations_in(config, shares.steps * alone) > RAY_START_SECONDS else 0
+    return runners if is_slow and saved * _iterations_in(config, shares.steps * alone) > RAY_START_SECONDS else 0
 
 
 def _seconds_a_step(recipe: EnvRecipe, copies: int) -> float:
@@ -62,19 +75,31 @@ def _seconds_a_step(recipe: EnvRecipe, copies: int) -> float:
         return quickest
 
 
-def should_compile(config: Config, shares: Shares, found: Findings, policies: int, built_in: bool) -> tuple[bool, str]:
-    """The decision, and what to say about it, if anything."""
-    algo, wish = config.algo, config.cluster.compile
-    assert isinstance(algo, TrainerConfig)
-    if wish is False or (wish == "auto" and not built_in):  # a user's part may do what compiled code cannot
-        return False, ""
-    lacking = missing_compiler(bool(config.cluster.gpus_per_learner))
-    if wish is True:
-        if lacking:
+def with_compiling(plan: Plan, found: Findings) -> Plan:
+    from convoy.algorithms.compiling import missing_compiler
+
+    wish = plan.config.cluster.compile
+    if wish is False or (wish == "auto" and not _compiling_pays(plan, found)):
+        return plan
+    if lacking := missing_compiler(bool(plan.config.cluster.gpus_per_learner)):
+        if wish is True:
             raise Refusal(f"cluster.compile=true needs {lacking}. Install it, or use cluster.compile=false.")
-        return True, "The networks are compiled, which makes the first iteration slow."
+        return plan.noting(f"This run is long enough to gain from compiling, which needs {lacking}.")
+    if wish is True:
+        return replace(plan, compiles=True).noting("The networks are compiled, which makes the first iteration slow.")
+    return replace(plan, compiles=True).noting(
+        "This run is long enough to gain from compiling, so its first iteration is slow. "
+        "cluster.compile=false turns that off."
+    )
+
+
+def _compiling_pays(plan: Plan, found: Findings) -> bool:
+    config, algo, shares, policies = plan.config, plan.config.algo, plan.shares, len(plan.grouping.policies)
+    assert isinstance(algo, TrainerConfig)
+    if not plan.is_built_in:  # a user's part may do what compiled code cannot
+        return False
     if found.spec.turn_based and not config.cluster.gpus_per_learner:  # eager code skips the players who wait
-        return False, ""
+        return False
     if isinstance(algo, OffPolicyConfig):
         steps, rows = algo.updates, algo.updates * algo.minibatch_size * algo.sequence_length
     else:
@@ -85,21 +110,4 @@ def should_compile(config: Config, shares: Shares, found: Findings, policies: in
     # The code to compile grows with the policies, and with the steps through which a GRU is unrolled.
     cost = COMPILE_SECONDS * math.sqrt(policies) * (1 + bool(config.model.memory) * policies * algo.sequence_length / 8)
     eager_seconds = 3 * saved + (found.seconds_a_copy or 0) * algo.batch_size / max(shares.runners, 1)
-    if saved * iterations_in(config, eager_seconds) < cost:
-        return False, ""
-    if lacking:
-        return False, f"This run is long enough to gain from compiling, which needs {lacking}."
-    return True, (
-        "This run is long enough to gain from compiling, so its first iteration is slow. "
-        "cluster.compile=false turns that off."
-    )
-
-
-def missing_compiler(on_gpu: bool) -> str | None:
-    """What `torch.compile` needs and this machine lacks."""
-    compiler = os.environ.get("CXX") or ("clang++" if sys.platform == "darwin" else "g++")
-    if not shutil.which(compiler):
-        return f"a C++ compiler ({compiler}, or another in CXX)"
-    if not Path(sysconfig.get_path("include"), "Python.h").exists():
-        return "Python's headers (the package python3-dev)"
-    return "the Python package triton" if on_gpu and not find_spec("triton") else None
+    return saved * _iterations_in(config, eager_seconds) >= cost

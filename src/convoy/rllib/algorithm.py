@@ -12,7 +12,6 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from convoy.adapters.calls import EnvCall
-from convoy.algorithms.league import League
 from convoy.cluster.signals import interruptible
 from convoy.data.episodes import Episode
 from convoy.data.rollout import Rollout
@@ -23,9 +22,10 @@ from convoy.rllib.learner import ConvoyLearner, ConvoyModule
 from convoy.rllib.logdir import WithoutLogdir
 from convoy.rllib.parcels import copies_of_learners
 from convoy.rllib.placement import placing_learners
-from convoy.rllib.runner import ConvoyEnvRunner
-from convoy.rllib.runner_group import MOST_LOST_ROUNDS, ConvoyEnvRunnerGroup
+from convoy.rllib.runners import MOST_LOST_ROUNDS, ConvoyEnvRunner, ConvoyEnvRunnerGroup
 from convoy.runs.console import say
+from convoy.sampling.league import League
+from convoy.sampling.worker import RolloutWorker
 from convoy_envs.trees import map_tree
 
 
@@ -81,10 +81,10 @@ class ConvoyAlgorithm(WithoutLogdir, Algorithm):
             runners.wait_until_up()
         self.env_runner_group = runners
         device = self.on_first_learner(lambda learner: learner.trainer.device) if self.learner_group.is_local else "cpu"
-        self._driver_runner = None if runners else ConvoyEnvRunner(config=self.config).follow(self.config.plan, device)
+        self._local_worker = None if runners else RolloutWorker(self.config.plan, device=device)
         self._older_weights: dict[str, torch.Tensor] = {}
         self._env_calls: Sequence[EnvCall] = ()
-        self.league = League(self.config.plan.config.opponents)
+        self.league = League(self.config.plan.config.opponents, self.config.plan.layout())
         self.env_steps = 0
         self.mid_update = False
 
@@ -93,7 +93,7 @@ class ConvoyAlgorithm(WithoutLogdir, Algorithm):
         weights = self.league.with_opponents(self.on_first_learner(ConvoyLearner.sampling_weights), self.env_steps)
         for _ in range(MOST_LOST_ROUNDS):
             with interruptible():
-                batch = self._sample_here(weights) if self._driver_runner else self._collect(weights)
+                batch = self._sample_here(weights) if self._local_worker else self._collect(weights)
             sampled = time.perf_counter()
             self.mid_update = True
             figures = self.on_learners(batch.update, [(share, self.env_steps) for share in batch.shares])[0]
@@ -109,10 +109,10 @@ class ConvoyAlgorithm(WithoutLogdir, Algorithm):
         self.latest = Iteration(taken, batch.episodes, figures | batch.figures | self.league.record(batch.episodes))
 
     def _sample_here(self, weights: dict[str, torch.Tensor]) -> _Batch:
-        assert self._driver_runner is not None
+        assert self._local_worker is not None
         if self.config.plan.config.algo.lag:  # it overlaps nothing here, but gives the result that runners give
             weights, self._older_weights = self._older_weights or weights, map_tree(torch.clone, weights)
-        rollout, episodes = self._driver_runner.sample(weights=weights, env_steps=self.env_steps, calls=self._env_calls)
+        rollout, episodes = self._local_worker.sample(weights, self.env_steps, self._env_calls)
         return _Batch(ConvoyLearner.update, self.shares_of(rollout), rollout.copies, episodes, {})
 
     def _collect(self, weights: dict[str, torch.Tensor]) -> _Batch:
@@ -127,7 +127,7 @@ class ConvoyAlgorithm(WithoutLogdir, Algorithm):
 
     def call_envs(self, calls: Sequence[EnvCall]) -> list[Any]:
         """`calls` are all of the run so far. Each copy gets those that it lacks, and the last one's results return."""
-        self._env_calls, runners = calls, self._driver_runner or self.env_runner_group
+        self._env_calls, runners = calls, self._local_worker or self.env_runner_group
         assert runners is not None
         with interruptible():
             return runners.catch_up(self.env_steps, calls)
@@ -165,5 +165,5 @@ class ConvoyAlgorithm(WithoutLogdir, Algorithm):
         if self.learner_group.is_remote:  # do not wait, since some may be blocked on one that failed
             self.learner_group._backend_executor.shutdown(graceful_termination=False)
         super().cleanup()
-        if self._driver_runner:
-            self._driver_runner.stop()
+        if self._local_worker:
+            self._local_worker.close()

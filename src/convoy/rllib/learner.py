@@ -9,13 +9,13 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from convoy.algorithms.base import Trainer
-from convoy.algorithms.league import prefix_of
 from convoy.algorithms.process_group import ProcessGroup
 from convoy.cluster import devices
 from convoy.cluster.quiet import quieten_libraries
 from convoy.data.rollout import Rollout
 from convoy.planning.plan import Plan
 from convoy.rllib.parcels import Parcel, fetch_share
+from convoy.sampling.opponents import prefix_of
 from convoy.seeds import Stream, derive
 
 

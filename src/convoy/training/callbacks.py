@@ -1,5 +1,6 @@
 """`callbacks.NAME._target_`: the user's own code at points of a run, with state that survives a resume."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ from convoy.config.schema import Config
 from convoy.data.episodes import Episode
 from convoy.runs.files import FORMAT, exactly, write_json
 from convoy.runs.progress import Progress
+from convoy.runs.tracking import Tracker
 from convoy.stored import read
 from convoy_envs.refusal import Refusal, suggest
 
@@ -31,6 +33,9 @@ class Callback:
 
     def on_iteration_end(self, run: "RunContext", row: dict[str, Any]) -> None:
         """`row` is the next line of `metrics.jsonl`. Numbers that are added to it are logged."""
+
+    def on_logged(self, run: "RunContext", row: dict[str, Any]) -> None:
+        """Once `row` is in `metrics.jsonl`, and any checkpoint of its iteration is saved."""
 
     def state_dict(self) -> dict[str, Any]:
         """What a checkpoint keeps: numbers, text, lists and dicts."""
@@ -67,11 +72,22 @@ class RunContext:
         return results
 
 
-class Callbacks:
-    """All of a run's, in the config's order."""
+class Tracking(Callback):
+    """Passes each line of metrics to W&B and TensorBoard."""
 
-    def __init__(self, config: Config, run_dir: Path, progress: Progress) -> None:
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker = tracker
+
+    def on_logged(self, run: RunContext, row: dict[str, Any]) -> None:
+        self._tracker.log(row)
+
+
+class Callbacks:
+    """All of a run's: those of the config in its order, and then the `given` ones."""
+
+    def __init__(self, config: Config, run_dir: Path, progress: Progress, given: Sequence[Callback] = ()) -> None:
         self._all = {name: build(node, f"callbacks.{name}") for name, node in _nodes(config).items()}
+        self._all |= {f"{type(callback).__name__}[{place}]": callback for place, callback in enumerate(given)}
         self.run = RunContext(config, run_dir, progress)
 
     def notify(self, hook: str, *arguments: Any) -> None:
@@ -89,17 +105,20 @@ class Callbacks:
         self.run.engine = None
 
     def save(self, checkpoint: Path) -> None:
-        if self._all:
-            calls = [list(call) for call in self.run.calls]
-            write_json(checkpoint / FILE, {"format": FORMAT, **exactly({"states": self._states(), "calls": calls})})
+        states, calls = self._states(), [list(call) for call in self.run.calls]
+        if calls or any(states.values()):
+            write_json(checkpoint / FILE, {"format": FORMAT, **exactly({"states": states, "calls": calls})})
 
     def restore(self, checkpoint: Path) -> None:
-        if not (self._all and (checkpoint / FILE).exists()):
+        if not (checkpoint / FILE).exists():
             return
         from convoy.adapters.calls import EnvCall
 
         saved = read.json_file(checkpoint / FILE)
-        self.run.calls = [EnvCall(*call) for call in saved["calls"]]
+        if not all(
+            isinstance(callback, Tracking) for callback in self._all.values()
+        ):  # the calls end with their makers
+            self.run.calls = [EnvCall(*call) for call in saved["calls"]]
         for name in self._all.keys() & saved["states"].keys():
             self._all[name].load_state_dict(saved["states"][name])
 

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from convoy.cluster.signals import raise_if_signalled
-from convoy.data.episodes import Episode, means
+from convoy.data.episodes import Episode, RecentEpisodes, means
 from convoy.errors import LostFolder
 from convoy.evaluation.evaluator import Evaluator
 from convoy.planning.engine import Engine
@@ -18,12 +18,9 @@ from convoy.runs.checkpoints import Checkpoints
 from convoy.runs.metrics import MetricsLog
 from convoy.runs.progress import Progress
 from convoy.training.callbacks import Callbacks
-from convoy.training.recent import RecentEpisodes
 from convoy.training.selection import Selection
 
 SHORTEST_WINDOW = 10  # episodes, so that a lucky one cannot reach `stop.return` where there are few copies
-
-Listener = Callable[[dict[str, Any]], None]  # gets each iteration's line of metrics
 
 
 class Loop:
@@ -37,13 +34,11 @@ class Loop:
         checkpoints: Checkpoints,
         log: MetricsLog,
         progress: Progress,
-        listeners: Sequence[Listener],
-        callbacks: Callbacks | None = None,
+        callbacks: Callbacks,
     ) -> None:
         self.plan, self.config, self.progress = plan, plan.config, progress
         self.engine, self.evaluator, self.checkpoints = engine, evaluator, checkpoints
-        self.log, self.listeners = log, listeners
-        self.callbacks = callbacks or Callbacks(self.config, checkpoints.root.parent, progress)
+        self.log, self.callbacks = log, callbacks
         self._window = max(plan.shares.copies, SHORTEST_WINDOW)
         self._recent = RecentEpisodes(plan.shares.copies, self._window, plan.most_episode_steps or USUAL_MOST_STEPS)
         self._logged = progress.iteration
@@ -99,7 +94,9 @@ class Loop:
     def _counters(self) -> dict[str, Any]:
         return {name: getattr(self.progress, name) for name in ("iteration", "env_steps", "seconds")}
 
-    def _conclude(self, row: dict[str, Any], episodes: Sequence[Episode], write: Listener, keep: bool = False) -> None:
+    def _conclude(
+        self, row: dict[str, Any], episodes: Sequence[Episode], write: Callable[..., None], keep: bool = False
+    ) -> None:
         """What follows an update: callbacks, the evaluation if it is due, the line of metrics, and a checkpoint."""
         progress = self.progress
         if self.config.eval.every_env_steps is None or not self._selection.is_possible:
@@ -123,8 +120,7 @@ class Loop:
             self.checkpoints.amend(progress)
         elif is_best or keep or time.monotonic() - self._saved_at >= self.config.checkpoint.seconds:
             self._save()
-        for listener in self.listeners:
-            listener(row)
+        self.callbacks.notify("on_logged", row)
 
     def _has_passed(self, every: int | None, steps_taken: int) -> bool:
         """Whether the latest iteration has reached a multiple of `every` env steps."""

@@ -25,7 +25,8 @@ from convoy.evaluation.evaluator import Evaluator, evaluating
 from convoy.evaluation.final import evaluate_checkpoint
 from convoy.evaluation.versus import opponents_of, require_seats
 from convoy.planning.engine import Engine
-from convoy.planning.plan import Plan, make_plan
+from convoy.planning.plan import Plan
+from convoy.planning.planner import make_plan
 from convoy.runs import console
 from convoy.runs.checkpoints import Checkpoint
 from convoy.runs.curve import draw_curve
@@ -35,8 +36,8 @@ from convoy.runs.origin import origin_of
 from convoy.runs.progress import Progress
 from convoy.runs.provenance import provenance
 from convoy.runs.tracking import Tracker
-from convoy.training.callbacks import Callbacks, check_callbacks
-from convoy.training.loop import Listener, Loop
+from convoy.training.callbacks import Callback, Callbacks, Tracking, check_callbacks
+from convoy.training.loop import Loop
 from convoy_envs.refusal import Refusal
 
 
@@ -85,14 +86,20 @@ def _fitting_origin(plan: Plan, downloads: Path) -> Checkpoint | None:
     return origin
 
 
-def train(config: DictConfig, listeners: Sequence[Listener] = ()) -> dict[str, Any]:
-    """Check, train and evaluate, and return the summary. Each listener gets every line of `metrics.jsonl`."""
+def train(config: DictConfig, callbacks: Sequence[Callback] = (), listeners: Sequence[Any] = ()) -> dict[str, Any]:
+    """Check, train and evaluate, and return what `summary.json` holds. `callbacks` come after those of the config."""
+    callbacks = [
+        it
+        if isinstance(it, Callback)
+        else type("Listener", (Callback,), {"on_logged": lambda _, run, row, it=it: it(row)})()
+        for it in (*callbacks, *listeners)
+    ]  # TRANSITION
     with handling_signals():
         with interruptible():
             plan = _planned(config)
         folder = RunFolder.for_run(plan.config)
         with folder.locked():
-            return Run(plan, folder).carry_out(listeners)
+            return Run(plan, folder).carry_out(callbacks)
 
 
 class Run:
@@ -110,7 +117,7 @@ class Run:
         self.facts = {"id": self.earlier.get("id") or uuid.uuid4().hex[:16], **provenance()}
         self.facts["device"] = self.earlier.get("device", self.config.cluster.device)  # until a learner tells more
 
-    def carry_out(self, listeners: Sequence[Listener]) -> dict[str, Any]:
+    def carry_out(self, given: Sequence[Callback]) -> dict[str, Any]:
         if self.only_results or self._is_done():
             more = f"To train on, raise stop.{self.progress.reached(self.config.stop)}."
             advice = "Its checkpoints are gone, so to train again use a new run_dir." if self.only_results else more
@@ -123,11 +130,11 @@ class Run:
         tracker, finished = None, False
         try:
             tracker = Tracker(self.config, self.folder.path, self.facts["id"], console.say)
-            callbacks = Callbacks(self.config, self.folder.path, self.progress)
+            callbacks = Callbacks(self.config, self.folder.path, self.progress, [Tracking(tracker), *given])
             if self.resumed:
                 callbacks.restore(self.resumed.folder)
             with blaming_signals(), evaluating(self.plan) as evaluator:
-                self._train(evaluator, [tracker.log, *listeners], callbacks)
+                self._train(evaluator, callbacks)
                 summary = self._evaluate(evaluator, tracker, callbacks)
             finished = True
         except BaseException as error:
@@ -173,7 +180,7 @@ class Run:
         elif (self.folder.summary() or {}).get("iterations"):
             console.say("Note: the run that was here has no checkpoint, so training starts anew and replaces it.")
 
-    def _train(self, evaluator: Evaluator, listeners: Sequence[Listener], callbacks: Callbacks) -> None:
+    def _train(self, evaluator: Evaluator, callbacks: Callbacks) -> None:
         from convoy.planning.memory import explaining_a_full_gpu
 
         plan, folder = self.plan, self.folder
@@ -195,7 +202,7 @@ class Run:
                 folder.write_config(self.config)  # only now, since a forced change may not have fitted
             elif self.origin:
                 engine.adopt_policy(self.origin.folder)
-            Loop(plan, engine, evaluator, folder.checkpoints, log, self.progress, listeners, callbacks).run()
+            Loop(plan, engine, evaluator, folder.checkpoints, log, self.progress, callbacks).run()
 
     def _evaluate(self, evaluator: Evaluator, tracker: Tracker, callbacks: Callbacks) -> dict[str, Any]:
         best = self.folder.checkpoints.best()

@@ -63,10 +63,11 @@ def test_lag_weights_advantages_and_traces_by_hand():
     assert (batch.advantage.flatten() * 2**0.5).tolist() == pytest.approx([-2, 1, -1])
 
 
-def test_targets_use_the_true_last_observation_and_are_normalised():
+def test_targets_use_the_true_last_observation_and_are_normalised(monkeypatch):
     overrides = "model.normalise_observations=false", "algo.gamma=0.1", "algo.gae_lambda=0"
     trainer = trainer_for(simple_spec(1), *overrides)
     trainer.critic = ValueIsObservation()
+    monkeypatch.setattr(type(trainer.return_moments), "known", torch.tensor(True))  # or a steady value would stand in
     rollout = written_rollout("A|A-A", reward=[[1, 2]], obs=[[1, 2, 60]], last_obs=[[10]], episode_end=[0])
     train_batch, figures = trainer.train_batch(rollout)
     # Returns 1 + 0.1 * 10 and 2 + 0.1 * 60: mean 5, deviation 3. Errors 1 and 6, whose variance is 2.5^2.
@@ -130,10 +131,11 @@ def test_an_agent_that_has_died_keeps_a_value_but_does_not_move_the_advantages()
     overrides = "model.normalise_observations=false", "algo.reward=team", "algo.gamma=0", "algo.normalise_values=false"
     trainer = trainer_for(simple_spec(2), *overrides)
     rollout = written_rollout("Ax.-.", "A-A-A", reward=[[0, 0], [1, 4]]).columns(torch.zeros(64, dtype=torch.long))
-    torch.nn.init.ones_(list(trainer.critic.parameters())[-1])  # the output's bias
+    output = trainer.critic.policies[0].output
+    torch.nn.init.zeros_(output.weight), torch.nn.init.ones_(output.bias)
     assert trainer.critic(rollout.frames, None)[1, 0, 0] != 0
 
-    train_batch, _ = trainer.train_batch(rollout, heeded=0.0)
+    train_batch, _ = trainer.train_batch(rollout)
     assert train_batch.valued.all()
     # The three decisions earn 1, 1 and 4: mean 2, deviation sqrt(2). The dead agent's 4 is not among them.
     assert train_batch.advantage[:, 0].flatten().tolist() == pytest.approx([-(0.5**0.5), -(0.5**0.5), 0, 2**0.5])

@@ -71,7 +71,7 @@ class ActorCritic(OffPolicy):
         apart = self.compiled.enabled and sequences.steps.reward.is_cpu
         last_value = self.last_values(sequences, lambda it: self.next_value(it, env_steps)) if apart else None
         arguments = sequences, last_value, self.compiled.input(env_steps)
-        return apply_loss(self.loss, self._loss_inputs, arguments, env_steps, self.peers, self.compiled)
+        return apply_loss(self, self._loss_inputs, arguments, env_steps)
 
     def _loss_inputs(self, sequences: Rollout, last_value: Tensor | None, env_steps: int | Tensor) -> LossInputs:
         frames = self.normalised(sequences.frames)

@@ -1,11 +1,9 @@
-"""What algorithms with a replay buffer share: the buffer, the loop over updates, and target networks."""
+"""What algorithms with a replay buffer share: the buffer, and the loop over updates."""
 
-import copy
-from collections.abc import Iterator, Mapping
-from typing import TypeVar
+from collections.abc import Iterator
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from convoy.algorithms.base import Trainer, averaged
 from convoy.algorithms.off_policy.temporal_difference import TDTrainer
@@ -16,11 +14,9 @@ from convoy.data.layout import Layout
 from convoy.data.replay import ReplayBuffer
 from convoy.data.rollout import Rollout
 
-Network = TypeVar("Network", bound=nn.Module)
-
 
 class OffPolicy(TDTrainer):
-    """A subclass writes `learn_from`."""
+    """Learns from a replay buffer, and moves target networks at `algo.target_rate`. A subclass writes `learn_from`."""
 
     config: OffPolicyConfig
     replay_on_device = True  # else in main memory; the plan decides by its size
@@ -29,7 +25,6 @@ class OffPolicy(TDTrainer):
     def __init__(self, layout: Layout, model: ModelConfig, config: OffPolicyConfig) -> None:
         super().__init__(layout, model, config)
         self.register_buffer("gradient_steps", torch.zeros((), dtype=torch.long))
-        self._targets: list[tuple[nn.Module, nn.Module]] = []  # each with the network that it follows
 
     def learn_from(self, sequences: Rollout, env_steps: int) -> Iterator[dict[str, Tensor]]:
         """One update on replayed `sequences` [L, B]. Yield the figures of each gradient step."""
@@ -39,12 +34,6 @@ class OffPolicy(TDTrainer):
         """Fields [T, E, ...] to store with a new rollout. They come back in `sequences.steps.extras`."""
         return {}
 
-    def target_of(self, network: Network) -> Network:
-        """A copy that follows `network` at `algo.target_rate`. Assign it to the trainer, so that it is saved."""
-        target = copy.deepcopy(network).requires_grad_(False)
-        self._targets.append((target, network))
-        return target
-
     def start(self, device: torch.device | str = "cpu", peers: ProcessGroup = ProcessGroup()) -> Trainer:  # noqa: B008
         capacity = -(-self.config.replay_size // peers.count)
         place = device if self.replay_on_device else "cpu"
@@ -53,10 +42,6 @@ class OffPolicy(TDTrainer):
         super().start(device, peers)
         self.gradient_steps = count  # it stays on the CPU, since it is read at every step
         return self
-
-    def adopt(self, weights: Mapping[str, Tensor]) -> None:
-        super().adopt(weights)
-        self.move_targets(1.0)
 
     def learn(self, rollout: Rollout, env_steps: int) -> dict[str, float]:
         config = self.config
@@ -74,12 +59,3 @@ class OffPolicy(TDTrainer):
             if self.gradient_steps % config.target_period == 0:
                 self.move_targets(config.target_rate)
         return averaged(logs) | {"replay_steps": stored}
-
-    @torch.no_grad()
-    def move_targets(self, rate: float) -> None:
-        for target, online in self._targets:
-            weights: list[Tensor] = list(target.parameters())
-            if weights:
-                torch._foreach_lerp_(weights, list(online.parameters()), rate)
-            for old, new in zip(target.buffers(), online.buffers(), strict=True):
-                old.copy_(new)

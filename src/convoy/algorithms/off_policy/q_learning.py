@@ -68,7 +68,7 @@ class QLearning(ActionValues, OffPolicy):
         """The loss on sequences [L, B], together with those of the other learners."""
         # On the CPU, the number of last frames varies, so they stay outside the compiled code.
         last_value = self.last_values(sequences, self._greedy_value) if sequences.steps.reward.is_cpu else None
-        return apply_loss(self.loss, self._loss_inputs, (sequences, last_value), env_steps, self.peers, self.compiled)
+        return apply_loss(self, self._loss_inputs, (sequences, last_value), env_steps)
 
     def _loss_inputs(self, sequences: Rollout, last_value: Tensor | None) -> LossInputs:
         frames = self.normalised(sequences.frames)
@@ -105,7 +105,7 @@ class PQN(ActionValues, MinibatchTrainer):
         return averaged(self.optimise(self.loss_terms(it, env_steps), env_steps) for it in self.minibatches(batch))
 
     def loss_terms(self, batch: TrainBatch, env_steps: int) -> dict[str, Tensor]:
-        return apply_loss(self.loss, self._loss_inputs, (batch,), env_steps, self.peers, self.compiled)
+        return apply_loss(self, self._loss_inputs, (batch,), env_steps)
 
     def _loss_inputs(self, batch: TrainBatch) -> LossInputs:
         value = _joint_value(self.actors, self.mixers, batch.frames, self.actors.unroll(batch.frames), batch.action)

@@ -1,6 +1,6 @@
 """What policy gradients share: a critic, and advantages by GAE."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -23,11 +23,10 @@ from convoy.models.value_scales import ValueScales
 from convoy_envs.refusal import Refusal
 
 HEAVIEST_SAMPLE = 2.0  # the most that an importance weight multiplies an advantage by
-LONGEST_LAG = 0.15  # of the run so far, by which the reference policy trails the learner
 
 
 class OnPolicy(MinibatchTrainer):
-    """A subclass writes `learn_from`."""
+    """Estimates advantages with a V critic. A subclass writes `learn_from`."""
 
     config: OnPolicyConfig
     on_policy = True
@@ -40,7 +39,8 @@ class OnPolicy(MinibatchTrainer):
             raise Refusal(f"algo.critic: advantages need a V critic, but {config.critic.target} is a Q critic.")
         self.critic.values_the_absent = config.reward == "team"
         self.return_moments = ValueScales(layout)
-        self.trailing = Reference(self.actors) if any(weight for _, weight in config.pull.root) else None
+        pulls = any(weight for _, weight in config.pull.root)
+        self.trailing = Reference(self.target_of(self.actors), config) if pulls else None
         stand_alone = all(getattr(network, "independent", False) for network in (self.critic, *self.actors))
         self._skips_who_waits = layout.spec.turn_based and config.reward == "own" and stand_alone
 
@@ -55,71 +55,44 @@ class OnPolicy(MinibatchTrainer):
     def learn(self, rollout: Rollout, env_steps: int) -> dict[str, float]:
         self.seed_shuffling()
         rollout = self.with_afterlife(rollout, env_steps, self.config.epochs)
-        batch, figures = self.train_batch(rollout, self._knows_the_scale())
+        batch, metrics = self.train_batch(rollout)
         if self.trailing is not None:
-            movers = batch._replace(frames=self.without_those_who_wait(batch.frames))
-            distance = self.trailing.distance(movers, self.in_parts)
-            batch = batch._replace(advantage=batch.advantage - self.config.pull(env_steps) * distance)
-            figures["reference_kl"] = distance.sum() / batch.decided.sum()
-        return averaged([*self.learn_from(batch, env_steps), figures])
+            batch, metrics["reference_kl"] = self.trailing.pull(
+                batch, self.without_those_who_wait(batch.frames), env_steps
+            )
+        return averaged([*self.learn_from(batch, env_steps), metrics])
 
     def update(self, rollout: Rollout, env_steps: int) -> dict[str, float]:
-        figures, batch_size = super().update(rollout, env_steps), self.config.batch_size
-        if self.trailing is not None:
-            span = min(self.config.reference_steps, LONGEST_LAG * env_steps)
-            self.trailing.follow(self.actors, batch_size / max(span, batch_size))
-        return figures
+        metrics = super().update(rollout, env_steps)
+        if self.trailing is not None:  # only now, since the normalisers have moved too
+            self.move_targets(self.trailing.rate(env_steps))
+        return metrics
 
     @property
     def actors_to_save(self) -> Actors:
         return self.actors if self.trailing is None else self.trailing.actors
 
-    def adopt(self, weights: Mapping[str, Tensor]) -> None:
-        super().adopt(weights)
-        if self.trailing is not None:
-            self.trailing.follow(self.actors, 1)
-
     @torch.no_grad()
-    def train_batch(self, rollout: Rollout, heeded: Tensor | float = 1.0) -> tuple[TrainBatch, dict[str, Tensor]]:
-        """Advantages and value targets by GAE, with the critic's explained variance.
+    def train_batch(self, rollout: Rollout) -> tuple[TrainBatch, dict[str, Tensor]]:
+        """Advantages and value targets [T, E, N] by GAE, with the critic's explained variance."""
+        all_obs, steps = self.normalised(rollout.frames), rollout.steps
+        obs, timeline = all_obs.at(slice(-1)), self.timeline(rollout)
+        value, last_value = self._values(rollout, all_obs, timeline)
+        log_prob = self._first_log_prob(obs, steps)
+        # With a lag, older weights sampled this. PPO clips around today's, and the ratio of the two corrects for the
+        # rest (Hilton et al. 2022).
+        ratio = torch.where(obs.acting, log_prob - steps.log_prob, 0.0).exp() if self.config.lag else None
+        returns, gae, valued = self._gae(timeline, value, last_value, ratio)
+        valued = valued & self.learning_seats(rollout)
 
-        heeded: [N] false for the agents whose critic is ignored, so that one steady value stands for it.
-        """
-        frames, steps = self.normalised(rollout.frames), rollout.steps
-        before, at_cut = frames.at(slice(-1)), frames.at(-1)
-        value = self.in_parts(self._value, self.without_those_who_wait(before), steps.action)
-        value = torch.cat([value, self._value(at_cut)[None]])  # [T + 1, E, N]
-        last_value = rollout.at_last(self._value(self.normalised(rollout.last)))  # [T, E, N]
-        timeline, learning = self.timeline(rollout), self.learning_seats(rollout)
-        level = self._steady_values(timeline, learning)
-        is_heeded = torch.as_tensor(heeded, device=level.device).bool()
-        value, last_value = (torch.where(is_heeded, it, level) for it in (value, last_value))
-        log_prob = self._first_log_prob(before, steps)
-        lam: Tensor | float = self.config.gae_lambda
-        if self.config.lag:
-            # Older weights sampled this. PPO clips around today's, and the ratio of the two corrects for the rest
-            # (Hilton et al. 2022). It is cut off, as in V-trace (Espeholt et al. 2018).
-            ratio = torch.where(before.acting, log_prob - steps.log_prob, 0.0).exp()  # [T, E, N]
-            lam = lam * ratio.roll(-1, 0).clamp(max=1)
-        returns, valued = self.compiled(lambda_returns)(timeline, value, last_value, self.config.gamma, lam)
-        valued = valued & learning
-
-        error = returns - value[:-1]  # [T, E, N]
-        if self.config.lag:
-            returns = value[:-1] + ratio.clamp(max=1) * error
-        error = self.advantages(before, steps.action, error)
-        if self.layout.spec.many_tasks:
-            error = balanced(error, valued & before.acting, steps.episode_end)
+        advantage = self.advantages(obs, steps.action, gae)
         if self.config.normalise_values:
             self.return_moments.follow(returns, valued, self.critic, self.peers.total)
-        decided, advantages = valued & before.acting, []
-        for actor, moments in zip(self.actors, self.return_moments, strict=True):
-            own = error[..., actor.span] / moments.scale  # type: ignore[operator]
-            advantages.append(standardised(own, decided[..., actor.span], self.peers.total))
-        advantage, target = torch.cat(advantages, -1), self.return_moments.normalised(returns)
-        if self.config.lag:
+        advantage = self._standardised(advantage, valued & obs.acting, steps.episode_end)
+        if ratio is not None:
             advantage = advantage * ratio.clamp(max=HEAVIEST_SAMPLE)
-        batch = TrainBatch(before, steps.action, log_prob, advantage, target, valued, steps.extras)
+        target = self.return_moments.normalised(returns)
+        batch = TrainBatch(obs, steps.action, log_prob, advantage, target, valued, steps.extras)
         unexplained, variance = (_centred(it, valued, self.peers.total)[1] for it in (returns - value[:-1], returns))
         return batch, {"explained_variance": torch.where(variance > 0, 1 - unexplained / variance, torch.nan)}
 
@@ -135,8 +108,35 @@ class OnPolicy(MinibatchTrainer):
         """From the critic's normalised values [..., N]."""
         return self.return_moments.restore(value)
 
-    def _knows_the_scale(self) -> Tensor | float:
-        return self.return_moments.known if self.config.normalise_values else 1.0
+    def _values(self, rollout: Rollout, obs: ObsBatch, timeline: Timeline) -> tuple[Tensor, Tensor]:
+        """The critic's values of the normalised `obs` [T + 1, E, N], and those after truncations [T, E, N]."""
+        value = self.in_parts(self._value, self.without_those_who_wait(obs.at(slice(-1))), rollout.steps.action)
+        value = torch.cat([value, self._value(obs.at(-1))[None]])
+        last_value = rollout.at_last(self._value(self.normalised(rollout.last)))
+        if not self.config.normalise_values:
+            return value, last_value
+        # Until a critic has the returns' scale, one steady value stands for it.
+        known, level = self.return_moments.known, self._steady_values(timeline, self.learning_seats(rollout))
+        return torch.where(known, value, level), torch.where(known, last_value, level)
+
+    def _gae(
+        self, timeline: Timeline, value: Tensor, last_value: Tensor, ratio: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns, advantages, and where both hold. A `ratio` is cut off as in V-trace (Espeholt et al. 2018)."""
+        lam = self.config.gae_lambda if ratio is None else self.config.gae_lambda * ratio.roll(-1, 0).clamp(max=1)
+        returns, valued = self.compiled(lambda_returns)(timeline, value, last_value, self.config.gamma, lam)
+        gae = returns - value[:-1]
+        return returns if ratio is None else value[:-1] + ratio.clamp(max=1) * gae, gae, valued
+
+    def _standardised(self, advantage: Tensor, decided: Tensor, episode_end: Tensor) -> Tensor:
+        """[T, E, N] with mean 0 and deviation 1 over each policy's decisions."""
+        if self.layout.spec.many_tasks:
+            advantage = balanced(advantage, decided, episode_end)
+        by_policy = [
+            standardised(advantage[..., actor.span] / moments.scale, decided[..., actor.span], self.peers.total)  # type: ignore[operator]
+            for actor, moments in zip(self.actors, self.return_moments, strict=True)
+        ]
+        return torch.cat(by_policy, -1)
 
     def _steady_values(self, timeline: Timeline, learning: Tensor) -> Tensor:
         """[N] the one value for each policy that fits this rollout."""

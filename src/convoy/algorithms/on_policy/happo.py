@@ -27,13 +27,10 @@ class HAPPO(PPO):
         return True
 
     def learn_from(self, batch: TrainBatch, env_steps: int) -> Iterator[dict[str, Tensor]]:
-        def terms(inputs: object, *arguments: object) -> dict[str, Tensor]:
-            return apply_loss(self.loss, inputs, arguments, env_steps, self.peers, self.compiled)  # type: ignore[arg-type]
-
         for agent, policy, whose in turns(self, self.shuffling):
             before = self._log_prob(batch, policy, whose)  # with a shared policy, earlier turns have moved it
             for minibatch in self.minibatches(batch):
-                own = terms(self._actor_inputs, minibatch, policy, whose)
+                own = apply_loss(self, self._actor_inputs, (minibatch, policy, whose), env_steps)
                 own = {name: term for name, term in own.items() if name != "value_loss"}
                 yield self.optimise(own, env_steps, actor_optimiser(policy))
             # Weighted by this ratio, the batch is as if the agent had already sampled with its new policy.
@@ -41,7 +38,7 @@ class HAPPO(PPO):
             ratio = torch.where(teammates & ~whose, (self._log_prob(batch, policy, whose) - before).exp(), 1.0)
             batch = batch._replace(advantage=batch.advantage * ratio)
         for minibatch in self.minibatches(batch):
-            own = terms(self._critic_inputs, minibatch)
+            own = apply_loss(self, self._critic_inputs, (minibatch,), env_steps)
             yield self.optimise({name: own[name] for name in ("loss", "value_loss") if name in own}, env_steps)
 
     @torch.no_grad()

@@ -1,4 +1,7 @@
-"""PPO (Schulman et al. 2017). With a central critic it is CC-PPO or MAPPO, and with one plain step it is A2C."""
+"""PPO (Schulman et al. 2017). With a central critic it is CC-PPO or MAPPO, and with one plain step it is A2C.
+
+This is the update, and ppo_loss.py is the objective. Advantages come from `OnPolicy`, as for every policy gradient.
+"""
 
 from collections.abc import Iterator
 
@@ -27,7 +30,7 @@ class PPO(OnPolicy):
 
     def loss_terms(self, batch: TrainBatch, env_steps: int) -> dict[str, Tensor]:
         """The loss on sequences [L, B], together with those of the other learners."""
-        return apply_loss(self.loss, self._loss_inputs, (batch,), env_steps, self.peers, self.compiled)
+        return apply_loss(self, self._loss_inputs, (batch,), env_steps)
 
     def _loss_inputs(self, batch: TrainBatch) -> LossInputs:
         frames = self.without_those_who_wait(batch.frames)

@@ -1,17 +1,18 @@
 """The pool of past selves, the seats that they take, and the pull that makes self-play settle."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
-from convoy.algorithms.league import CHANCES, OPPONENT, League
-from convoy.algorithms.opponents import LeagueOpponents
-from convoy.algorithms.sampler import Sampler
 from convoy.config.schema import OpponentsConfig
 from convoy.data.episodes import Episode
 from convoy.data.rollout import POLICY_ID
-from convoy.evaluation.contenders import Opponent
-from harness import Lab
+from convoy.models.player import Player
+from convoy.sampling.league import CHANCES, League
+from convoy.sampling.worker import RolloutWorker
+from harness import Lab, layout_for, simple_spec
 from runs.tools import rows, train
 from toy_envs.duels import HANDS
 from toy_envs.matrix import overrides as matrix_game
@@ -27,18 +28,22 @@ MARATHON = (
 )
 
 
-def games(opponent, count, loss):
-    """Against the member that joined at the env steps `opponent`."""
-    return [
-        Episode(np.zeros(2), 1, {OPPONENT: opponent, "versus/loss": loss, "versus/draw": 0.0}) for _ in range(count)
-    ]
+def always_rock(env, seeds):
+    return lambda step: [np.zeros(step.alive.shape, np.int64)]
+
+
+def games(opponent, seated_at, returns):
+    return [Episode(np.array(returns), 1, {}, seats=np.array([0, opponent]), seated_at=seated_at)] * 10_000
 
 
 def test_the_pool_favours_and_keeps_those_that_still_win():
-    league = League(OpponentsConfig(share=0.5, size=2, every_env_steps=100))
+    league = League(
+        OpponentsConfig(share=0.5, size=2, every_env_steps=100), layout_for(simple_spec(2), "grouping.teams=by_agent")
+    )
     for steps in (0, 60, 120):
         league.with_opponents({"w": torch.tensor(steps)}, steps)
-    league.record(games(0, 10_000, loss=1.0) + games(120, 10_000, loss=0.0))
+    league.record(games(1, 120, [0, 1]) + games(2, 120, [1, 0]))
+    league.record(games(2, 60, [0, 1]))  # they began before that member joined
     sent = league.with_opponents({"w": torch.tensor(180)}, 180)
     assert sent[CHANCES].tolist() == pytest.approx([0.5, 0.5 * 1.01 / 1.02, 0.5 * 0.01 / 1.02])
     sent = league.with_opponents({"w": torch.tensor(240)}, 240)
@@ -73,18 +78,19 @@ def test_opponents_take_whole_sides_play_their_own_moves_and_teach_nothing():
     past = lab.plan.trainer()
     start_at(past, [1e-9, 1e-9, 1])
     start_at(lab.trainer, [1e-9, 1, 1e-9])
-    rock = Opponent("toy_envs.duels.rock")(lab.env, [])
-    news = League(OpponentsConfig(share=2 / 3, size=1, runs=["rock"])).with_opponents({}, 700)
-    opponents = LeagueOpponents(lab.trainer.layout, [past.actors], [rock], 64, lambda: news)
-    rollout, episodes = Sampler(lab.env, lab.trainer.actors, range(64), opponents=opponents).sample(4, 1.0)
+    opponents = OpponentsConfig(share=2 / 3, size=1, runs=["rock"])
+    config = lab.plan.config.model_copy(update={"opponents": opponents})
+    worker = RolloutWorker(replace(lab.plan, config=config, fixed_opponents=[always_rock]))
+    league = League(opponents, lab.trainer.layout)
+    league.with_opponents(past.actors.state_dict(), 700)
+    rollout, episodes = worker.sample(league.with_opponents(lab.trainer.actors.state_dict(), 800), 800)
+    league.record(episodes)
 
     seats = rollout.steps.extras[POLICY_ID]  # the two reds, and then blue
     assert set(map(tuple, seats.flatten(0, 1).tolist())) == {(0, 0, 0), (0, 0, 1), (1, 1, 0), (0, 0, 2), (2, 2, 0)}
     assert (seats[0] != seats[1]).any()
-    results = {
-        (it.metrics.get(OPPONENT), it.metrics.get("versus/return"), it.metrics.get("versus/win")) for it in episodes
-    }
-    assert results == {(None, None, None), (700, -1, 0), (-1, 1, 1)}  # paper, against scissors and against rock
+    results = {(it.seats.max(), it.metrics.get("versus/return"), it.metrics.get("versus/win")) for it in episodes}
+    assert results == {(0, None, None), (1, -1, 0), (2, 1, 1)}  # paper, against scissors and against rock
     assert lab.trainer.train_batch(rollout)[0].valued.equal(seats == 0)
 
 
@@ -92,11 +98,12 @@ def test_without_rewards_the_pull_takes_the_policy_to_the_reference():
     small_steps = "algo.lr=0.005", "algo.epochs=1", "algo.minibatches=1"
     lab = Lab(*matrix_game([[0, 0], [0, 0]]), *SMALL, *small_steps, "algo.pull=1", "algo.entropy=0")
     start_at(lab.trainer, [0.8, 0.2])
-    lab.trainer.trailing.follow(lab.trainer.actors, 1)
+    lab.trainer.move_targets(1.0)
     start_at(lab.trainer, [0.5, 0.5])
     divergences = [lab.trainer.learn(lab.sample(), 0)["reference_kl"] for _ in range(120)]
     assert divergences[0] == pytest.approx(0.5 * np.log(0.5 / 0.8) + 0.5 * np.log(0.5 / 0.2), abs=0.08)
-    assert lab.sampler.player.probabilities(lab.sampler._step)[0][0, 0] == pytest.approx([0.8, 0.2], abs=0.02)
+    chances = Player(lab.trainer.actors, 64).probabilities(lab.worker.env.reset(range(64)))
+    assert chances[0][0, 0] == pytest.approx([0.8, 0.2], abs=0.02)
 
 
 @pytest.mark.parametrize(("env_steps", "share"), [(0, 1), (10_240, 1 / 6), (10**6, 1 / 10)])

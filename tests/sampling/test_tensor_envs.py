@@ -4,9 +4,8 @@ import torch
 
 import convoy
 from convoy.adapters.batching.array_view import ArrayView
-from convoy.algorithms.device_sampler import DeviceSampler
-from convoy.algorithms.sampler import Sampler
-from convoy.planning.plan import make_plan
+from convoy.planning.planner import make_plan
+from convoy.sampling.sampler import Sampler
 from harness import config_of
 from toy_envs.tensors import Motley
 
@@ -27,7 +26,7 @@ KEYS = torch.arange(4)
 def test_it_gives_the_rollouts_and_episodes_of_the_sampler_for_arrays(overrides):
     plan = make_plan(config_of("experiment=debug", *overrides.split()))
     actors, (one, other) = plan.trainer().actors, (plan.recipe.for_training(4, plan.spec) for _ in range(2))
-    samplers = DeviceSampler(one, actors, range(4)), Sampler(ArrayView(other), actors, range(4))
+    samplers = Sampler(one, actors, range(4)), Sampler(ArrayView(other), actors, range(4))
     for number in range(2):
         (ours, our_episodes), (theirs, episodes) = (each.sample(15, 0.5, keys=KEYS + number) for each in samplers)
         torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-4)
@@ -42,7 +41,7 @@ def test_it_gives_the_rollouts_and_episodes_of_the_sampler_for_arrays(overrides)
 def test_a_fault_in_training_is_refused(fault):
     actors = make_plan(config_of("experiment=debug", *MOTLEY.split())).trainer().actors
     with pytest.raises(convoy.Refusal, match=f"Motley gave an? (action )?{fault}"):
-        DeviceSampler(Motley(4, fault), actors, range(4)).sample(15, 1.0)
+        Sampler(Motley(4, fault), actors, range(4)).sample(15, 1.0)
 
 
 def test_the_check_holds_a_tensor_env_to_the_contract():

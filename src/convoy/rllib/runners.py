@@ -1,19 +1,26 @@
-"""The remote runners. They are spread over the nodes, and training goes on while a dead one is replaced."""
+"""The remote runners, each an EnvRunner around a `RolloutWorker`.
+
+They are spread over the nodes, and training goes on while a dead one is replaced.
+"""
 
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import ray
+import torch
+from ray.rllib.env import INPUT_ENV_SPACES
+from ray.rllib.env.env_runner import EnvRunner
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from torch import Tensor
 
 from convoy.adapters.calls import EnvCall
+from convoy.cluster.quiet import quieten_libraries
 from convoy.data.episodes import Episode
 from convoy.rllib import relay
 from convoy.rllib.parcels import Parcel, as_arrays, as_tensors
-from convoy.rllib.runner import ConvoyEnvRunner, Sample
 from convoy.runs.console import say
+from convoy.sampling.worker import RolloutWorker
 from convoy_envs.trees import Tree
 
 PATIENCE_SECONDS = 120  # for runners to start, and for one to come back when none is left
@@ -24,13 +31,57 @@ CLOSING_SECONDS = 3  # for environments to close; a runner may be deep in a slow
 Order = tuple[Any, Tree, Sequence[EnvCall]]  # a reference to the plan, the weights, and the callbacks' calls
 
 
-class Report(NamedTuple):
+class Delivery(NamedTuple):
     """What the driver hears of a rollout."""
 
     copies: int
     episodes: list[Episode]
     busy_seconds: float
     idle_seconds: float  # since the runner's rollout before
+
+
+class ConvoyEnvRunner(EnvRunner):
+    """It has no state but the weights. They come with each call, since RLlib's own sync can drop them."""
+
+    def __init__(self, *, config: Any, worker_index: int) -> None:
+        super().__init__(config=config, worker_index=worker_index)
+        quieten_libraries()
+        torch.set_num_threads(1)
+        self._worker: RolloutWorker | None = None
+        self._finished_at: float | None = None  # its latest rollout
+
+    def sample(self, order: Order, env_steps: int) -> tuple[Delivery, Tree]:
+        plan_reference, weights, calls = order
+        worker, started = self._worker_for(plan_reference), time.perf_counter()
+        rollout, episodes = worker.sample(as_tensors(weights), env_steps, calls)
+        waited, self._finished_at = started - (self._finished_at or started), time.perf_counter()
+        return Delivery(rollout.copies, episodes, self._finished_at - started, waited), as_arrays(rollout)
+
+    def catch_up(self, order: Order, env_steps: int) -> list[Any]:
+        plan_reference, _, calls = order
+        return self._worker_for(plan_reference).catch_up(env_steps, calls)
+
+    def stop(self) -> None:
+        if self._worker:
+            self._worker.close()
+
+    def _worker_for(self, plan_reference: Any) -> RolloutWorker:
+        self._worker = self._worker or RolloutWorker(ray.get(plan_reference), self.worker_index)
+        return self._worker
+
+    # What RLlib asks of every runner.
+
+    def assert_healthy(self) -> None:
+        pass
+
+    def get_spaces(self) -> dict[str, Any]:
+        return {INPUT_ENV_SPACES: (self.config.observation_space, self.config.action_space)}
+
+    def get_state(self, *_: Any, **__: Any) -> dict[str, Any]:
+        return {}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        pass
 
 
 class ConvoyEnvRunnerGroup(EnvRunnerGroup):
@@ -59,11 +110,7 @@ class ConvoyEnvRunnerGroup(EnvRunnerGroup):
         ray.get(ready)  # raises why one could not start
         self._lost = {number: probe for number, probe in enumerate(probes) if probe not in ready}
 
-    def sample(self, weights: dict[str, Tensor], env_steps: int) -> list[Sample]:
-        """From every runner that is up, in their order."""
-        return [(as_tensors(ray.get(parcel.rollout)), it.episodes) for parcel, it in self.collect(weights, env_steps)]
-
-    def collect(self, weights: dict[str, Tensor], env_steps: int, ahead: int = 0) -> list[tuple[Parcel, Report]]:
+    def collect(self, weights: dict[str, Tensor], env_steps: int, ahead: int = 0) -> list[tuple[Parcel, Delivery]]:
         """Each runner's oldest rollout, which stays where it is.
 
         ahead: if above 0, each runner goes straight on to the rollout that starts so many env steps later.
@@ -76,7 +123,7 @@ class ConvoyEnvRunnerGroup(EnvRunnerGroup):
             for number in numbers:
                 queue = self._queues[number]
                 for start in (env_steps, env_steps + ahead)[len(queue) : 2 if ahead else 1]:
-                    queue.append(relay.call_for_two(self._runners[number], _sample, order, start))
+                    queue.append(relay.call_for_two(self._runners[number], ConvoyEnvRunner.sample, order, start))
             if collected := self._wait_for(numbers):
                 return collected
         raise RuntimeError(f"Every runner died or hung, {MOST_LOST_ROUNDS} times in a row. Their output is above.")
@@ -84,14 +131,17 @@ class ConvoyEnvRunnerGroup(EnvRunnerGroup):
     def catch_up(self, env_steps: int, calls: Sequence[EnvCall]) -> list[Any]:
         """As a runner's, for those that are up, in their order."""
         self._calls, order = calls, (self._plan, None, calls)
-        started = [relay.call(self._runners[number], _catch_up, order, env_steps) for number in self._available()]
+        started = [
+            relay.call(self._runners[number], ConvoyEnvRunner.catch_up, order, env_steps)
+            for number in self._available()
+        ]
         return [result for answer in map(relay.answer, started) if isinstance(answer, list) for result in answer]
 
-    def _wait_for(self, numbers: list[int]) -> list[tuple[Parcel, Report]]:
+    def _wait_for(self, numbers: list[int]) -> list[tuple[Parcel, Delivery]]:
         """Until all have delivered, or half have done their next rollout too. A slow one's then joins a later batch."""
         due = {self._queues[number][0][0]: number for number in numbers}
         further = {reference for number in numbers for reference, _ in self._queues[number][1:]}
-        collected: dict[int, tuple[Parcel, Report]] = {}
+        collected: dict[int, tuple[Parcel, Delivery]] = {}
         idle = 0
         while due:
             impatient = self._has_begun and bool(collected) and idle >= len(numbers) / 2
@@ -143,20 +193,3 @@ class ConvoyEnvRunnerGroup(EnvRunnerGroup):
     def _ask_after(self, number: int) -> None:
         self._queues[number].clear()
         self._lost[number] = self._runners[number].ping.remote()
-
-
-def _following(runner: ConvoyEnvRunner, plan_reference: Any) -> ConvoyEnvRunner:
-    return runner if runner.plan else runner.follow(ray.get(plan_reference))
-
-
-def _catch_up(runner: ConvoyEnvRunner, order: Order, env_steps: int) -> list[Any]:
-    plan_reference, _, calls = order
-    return _following(runner, plan_reference).catch_up(env_steps, calls)
-
-
-def _sample(runner: ConvoyEnvRunner, order: Order, env_steps: int) -> tuple[Report, Tree]:
-    plan_reference, weights, calls = order
-    runner, started = _following(runner, plan_reference), time.perf_counter()
-    rollout, episodes = runner.sample(weights=as_tensors(weights), env_steps=env_steps, calls=calls)
-    waited, runner.finished_at = started - (runner.finished_at or started), time.perf_counter()
-    return Report(rollout.copies, episodes, runner.finished_at - started, waited), as_arrays(rollout)

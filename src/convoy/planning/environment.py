@@ -1,0 +1,62 @@
+"""Tries the environment out: with random actions, with each baseline, and at each stage of `env.schedule`."""
+
+from contextlib import closing
+
+from convoy import seeds
+from convoy.adapters.build import EnvRecipe
+from convoy.adapters.checks.probe import Findings, examine
+from convoy.cluster.processes import separate_processes
+from convoy.cluster.resources import share_out
+from convoy.cluster.watchdog import watchdog
+from convoy.config.schema import Config
+from convoy.data.fit import misfit
+from convoy.planning.plan import recipe_of
+from convoy_envs.batch_env import EnvSpec
+from convoy_envs.refusal import Refusal
+
+
+def examined(config: Config) -> Findings:
+    recipe = recipe_of(config)
+    recipe = recipe.at(workers=share_out(config, recipe.one_per_process).runners)
+    if not recipe.one_per_process:
+        return _try_out(recipe, config)
+    with separate_processes(1) as pool:
+        return pool.submit(_try_out, recipe, config).result()
+
+
+def _try_out(recipe: EnvRecipe, config: Config) -> Findings:
+    hang_seconds = config.limits.hang_seconds
+    with watchdog(hang_seconds and 2 * hang_seconds), seeds.borrowed_globals([0]):  # a reset and a step
+        found = examine(recipe, config.checkpoint.metric)
+        if baselines := [name for name in recipe.env["baselines"] if name != "random"]:
+            with closing(recipe.unwrapped().batch(1, state=False)) as env:
+                for name in baselines:
+                    env.baseline(name)
+        _check_stages(recipe, found.spec)
+    return found
+
+
+def _check_stages(recipe: EnvRecipe, spec: EnvSpec) -> None:
+    """Now, so that a later stage cannot end a long run."""
+    for start in recipe.schedule.starts:
+        stage = recipe.after(start)
+        try:
+            with closing(stage.batch(1, state=spec.state_space is not None)) as env:
+                now = env.spec
+            if stage.backend != "numpy":
+                stage.for_training(1, now)
+        except Refusal as refusal:
+            raise Refusal(f"env.schedule, from {start:,} env steps: {refusal}") from None
+        cause = misfit(spec, now)
+        if not cause and _structure(spec) != _structure(now):
+            cause = "the state's size, the neighbours or the taking of turns differ"
+        if cause:
+            raise Refusal(
+                f"env.schedule: from {start:,} env steps, the policy would not fit: {cause}. All stages need the "
+                "agents and spaces of the env keys themselves. To change those, start a new run with init_from."
+            )
+
+
+def _structure(spec: EnvSpec) -> tuple[object, ...]:
+    neighbours = spec.neighbours and list(map(list, spec.neighbours))
+    return spec.state_space and spec.state_space.shape, neighbours, spec.turn_based
