@@ -11,13 +11,20 @@ if TYPE_CHECKING:
     from convoy.config.compose import compose
     from convoy.errors import Diverged, Interrupted, Refusal
     from convoy.evaluation.policy import load
+    from convoy.plugin import EnvPlugin
     from convoy.training.callbacks import Callback
     from convoy.training.run import check, train
 
-__all__ = ["Callback", "Diverged", "Interrupted", "Refusal", "check", "compose", "load", "train"]
+__all__ = ["Callback", "Diverged", "EnvPlugin", "Interrupted", "Refusal", "check", "compose", "load", "train"]
 
-_HOMES = {"compose": "config.compose", "check": "training.run", "train": "training.run", "load": "evaluation.policy"}
-_HOMES["Callback"] = "training.callbacks"
+_HOMES = {
+    "Callback": "training.callbacks",
+    "EnvPlugin": "plugin",
+    "check": "training.run",
+    "compose": "config.compose",
+    "load": "evaluation.policy",
+    "train": "training.run",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,7 +10,7 @@ from convoy.planning.engine import Iteration
 from convoy.planning.plan import Plan
 from convoy.rllib.algorithm import ConvoyAlgorithm, ConvoyConfig
 from convoy.rllib.learner import ConvoyLearner
-from convoy.runs import console, policy_files, tensor_files
+from convoy.runs import console, heirs, policy_files, tensor_files
 
 LEARNER_FILE, POOL_FILE = "learner.safetensors", "pool.safetensors"
 
@@ -54,7 +54,7 @@ class TrainerEngine:
             algorithm.on_learners(ConvoyLearner.remember, [(share,) for share in shares])
 
     def adopt_policy(self, folder: Path) -> None:
-        weights = policy_files.weights_for(self.plan, folder, console.say)
+        weights = heirs.weights_for(self.plan, folder, console.say)
         self.algorithm.on_learners(lambda learner: learner.trainer.adopt(weights))
 
     def call_envs(self, calls: Sequence[EnvCall]) -> list[Any]:

@@ -27,9 +27,9 @@ from convoy.evaluation.versus import opponents_of, require_seats
 from convoy.planning.engine import Engine
 from convoy.planning.plan import Plan
 from convoy.planning.planner import make_plan
+from convoy.plugin import plugin_of
 from convoy.runs import console
 from convoy.runs.checkpoints import Checkpoint
-from convoy.runs.curve import draw_curve
 from convoy.runs.folder import RunFolder
 from convoy.runs.metrics import MetricsLog
 from convoy.runs.origin import origin_of
@@ -78,7 +78,7 @@ def _fitting_origin(plan: Plan, downloads: Path) -> Checkpoint | None:
     if (origin := origin_of(plan.config, downloads)) is None:
         return None
     if isinstance(plan.config.algo, TrainerConfig):
-        from convoy.runs.policy_files import weights_for
+        from convoy.runs.heirs import weights_for
 
         weights_for(plan, origin.folder)
     elif check_origin := getattr(locate(plan.config.algo.target, "algo._target_"), "check_origin", None):
@@ -114,7 +114,10 @@ class Run:
         self.origin = _fitting_origin(plan, folder.path / "wandb" / "init_from") if starts_anew else None
         first = Progress(greedy=self.origin.progress.greedy) if self.origin else Progress()
         self.progress = replace(self.resumed.progress) if self.resumed else first
-        self.facts = {"id": self.earlier.get("id") or uuid.uuid4().hex[:16], **provenance()}
+        self.facts = {
+            "id": self.earlier.get("id") or uuid.uuid4().hex[:16],
+            **provenance(plugin_of(plan.recipe.env).packages),
+        }
         self.facts["device"] = self.earlier.get("device", self.config.cluster.device)  # until a learner tells more
 
     def carry_out(self, given: Sequence[Callback]) -> dict[str, Any]:
@@ -217,9 +220,11 @@ class Run:
         return self._write_summary("finished", stopped_by=self.progress.reached(self.config.stop), **outcome)
 
     def _draw_curve(self, results: dict[str, dict[str, Any]]) -> None:
+        from convoy.reports.figures import draw_run  # Matplotlib is slow to import
+
         self.folder.require_ours()
         title = f"{self.config.algo.name} on {self.plan.recipe.name}, seed {self.config.seed}"
-        draw_curve(self.folder.path, title, self.config.checkpoint.metric, results)
+        draw_run(self.folder.path, title, self.config.checkpoint.metric, results)
 
     def _write_summary(self, status: str, **details: Any) -> dict[str, Any]:
         progress = self.progress

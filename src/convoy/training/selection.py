@@ -8,7 +8,7 @@ from typing import Any
 
 from convoy.data.episodes import Episode
 from convoy.data.seats import FIGURES
-from convoy.evaluation.contenders import Opponent
+from convoy.evaluation.contenders import Contender
 from convoy.evaluation.evaluator import Evaluator
 from convoy.evaluation.versus import opponents_of, strength, versus
 from convoy.planning.engine import Engine
@@ -43,7 +43,9 @@ class Selection:
         with tempfile.TemporaryDirectory(prefix="convoy-") as scratch:
             engine.save_policy(policy := Path(scratch))
             result = self._played(policy)
-            result |= strength(self._evaluator, policy, self._opponents, self._seeds)
+            result |= strength(
+                self._evaluator, Contender(policy, bool(config.eval.greedy)), self._opponents, self._seeds
+            )
             challenge = self._challenge(policy) if is_challenged else None
         figures = figures_of(result)
         for opponent, own in (result.get("versus", {}) | ({"best": challenge} if challenge else {})).items():
@@ -67,7 +69,7 @@ class Selection:
         progress.greedy = ways[0]
         for more in (seeds[: len(self._seeds)], seeds[len(self._seeds) :]):
             for greedy in ways:
-                played[greedy] += self._evaluator.playing(greedy).play({"policy": policy}, more)["policy"]
+                played[greedy] += self._evaluator.play({"policy": Contender(policy, greedy)}, more)["policy"]
             if len(ways) == 1 or (verdict := self._sampling_wins(played[False], played[True])) is False:
                 break
             if verdict:
@@ -89,7 +91,7 @@ class Selection:
 
         A score against weak opponents would favour a policy that exploits them, and can be exploited in turn.
         """
-        ours, best = Opponent(policy, greedy=False), Opponent(self._checkpoints.best().folder, greedy=False)
+        ours, best = Contender(policy, greedy=False), Contender(self._checkpoints.best().folder, greedy=False)
         result, par = (versus(self._evaluator, it, best, self._seeds) for it in (ours, best))
         doubt = math.hypot(*(it["ci95"].get("return", [math.inf])[-1] - it["return"] for it in (result, par)))
         return result | {"holds_its_own": result["return"] + doubt >= par["return"]}
