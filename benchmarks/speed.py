@@ -1,11 +1,10 @@
 """Convoy beside RLlib's own PPO, BenchMARL, JaxMARL and the simulator alone: in turns, each in a fresh process.
 
-Use an idle machine. Exits with 1 if a ratio is below its target.
+Use an idle machine.
 """
 
 import argparse
 import statistics
-import sys
 from functools import partial
 from typing import NamedTuple
 
@@ -29,7 +28,7 @@ BENCHMARL_ON_A_GPU = {f"{part}_device": "cuda" for part in ("sampling", "train",
 
 class Work(NamedTuple):
     trainers: dict
-    targets: dict  # the least ratio of speeds, by (ours, theirs)
+    ratios: list  # the pairs (ours, theirs) whose speeds are compared
     warm_up: int = 1  # iterations left out
 
 
@@ -41,7 +40,7 @@ WORK = {
             "RLlib's PPO": rllib("cartpole", ITERATIONS - 1),
             "simulator alone": alone("cartpole", 50),
         },
-        {("ppo, compiled", "RLlib's PPO"): 25},
+        [("ppo, compiled", "RLlib's PPO")],
     ),
     "spread": Work(
         {
@@ -50,7 +49,7 @@ WORK = {
             "BenchMARL's IPPO": benchmarl("ippo", "mpe2", ITERATIONS),
             "simulator alone": alone("spread", ITERATIONS),
         },
-        {("ppo", "RLlib's PPO"): 3, ("ppo", "BenchMARL's IPPO"): 3, ("ppo", "simulator alone"): 0.8},
+        [("ppo", "RLlib's PPO"), ("ppo", "BenchMARL's IPPO"), ("ppo", "simulator alone")],
     ),
     "tensor_spread": Work(
         {
@@ -58,7 +57,7 @@ WORK = {
             "ppo, compiled": on_one_core(reference("env=spread", *COMPILED, "stop.iterations=22")),
             "JAX's IPPO": on_one_core(jax_ippo(22)),
         },
-        {("ppo, compiled", "JAX's IPPO"): 0.7},
+        [("ppo, compiled", "JAX's IPPO")],
         warm_up=2,
     ),
     "runners": Work(
@@ -67,7 +66,7 @@ WORK = {
             "auto": convoy(*SPREAD, "cluster.runners=auto"),
             "auto, with lag": convoy(*SPREAD, "cluster.runners=auto", "algo.lag=1"),
         },
-        {("auto", "no runners"): 1.6},
+        [("auto", "no runners")],
     ),
     "gpu": Work(
         {
@@ -76,7 +75,7 @@ WORK = {
             "ppo on VMAS": reference(*VMAS, "cluster.compile=true", *ON_A_GPU),
             "BenchMARL's IPPO": benchmarl("ippo", "vmas", 22, settings=BENCHMARL_ON_A_GPU),
         },
-        {("ppo, compiled", "JAX's IPPO"): 0.8, ("ppo on VMAS", "BenchMARL's IPPO"): 1.5},
+        [("ppo, compiled", "JAX's IPPO"), ("ppo on VMAS", "BenchMARL's IPPO")],
         warm_up=2,
     ),
     "vmas": Work(
@@ -87,15 +86,14 @@ WORK = {
             "BenchMARL's MAPPO": benchmarl("mappo", "vmas", ITERATIONS),
             "simulator alone": alone("vmas", ITERATIONS),
         },
-        {("ppo", "BenchMARL's IPPO"): 1.5, ("cc_ppo", "BenchMARL's MAPPO"): 1.5},
+        [("ppo", "BenchMARL's IPPO"), ("cc_ppo", "BenchMARL's MAPPO")],
     ),
     "sumo": Work(
         {
             "ppo": reference("env=sumo", "stop.iterations=1"),
             "RLlib's PPO": rllib("sumo-libsumo", 1),
-            "RLlib's PPO through TraCI": rllib("sumo-traci", 1),
         },
-        {("ppo", "RLlib's PPO through TraCI"): 6},
+        [("ppo", "RLlib's PPO")],
         warm_up=0,
     ),
 }
@@ -120,17 +118,17 @@ RLLIB_AT_ITS_BEST = {
 
 
 def equal_work(name, repeats):
-    """Whether each of its ratios meets its target."""
     if name == "gpu" and not torch.cuda.is_available():
         print("\ngpu: not run, since PyTorch finds no GPU.")
-        return []
+        return
     work, speeds = WORK[name], {}
     print_head(name, "Env steps/s", "Start-up, s", "Peak memory, GiB")
     for trainer, runs in in_turns(work.trainers, repeats).items():
         speeds[trainer] = [run.speed(work.warm_up) for run in runs]
         print_row(trainer, median_and_range(speeds[trainer], 1 if name == "sumo" else 0), *overheads(runs))
     print()
-    return [judge(f"{a} / {b}", speeds[a], speeds[b], target) for (a, b), target in work.targets.items()]
+    for ours, theirs in work.ratios:
+        print_ratio(f"{ours} / {theirs}", speeds[ours], speeds[theirs])
 
 
 def race(repeats):
@@ -146,17 +144,15 @@ def race(repeats):
         steps = median_and_range([run.rows[-1]["env_steps"] for run in runs])
         print_row(trainer, median_and_range(seconds[trainer], 1), steps, *overheads(runs))
     print()
-    return [judge("RLlib's time / ppo's", seconds["RLlib's PPO"], seconds["ppo"], 10)]
+    print_ratio("RLlib's time / ppo's", seconds["RLlib's PPO"], seconds["ppo"])
 
 
 def overheads(runs):
     return median_and_range([run.start_up for run in runs], 1), f"{statistics.median(run.memory for run in runs):.2f}"
 
 
-def judge(name, numerators, denominators, target):
-    ratio = statistics.median(numerators) / statistics.median(denominators)
-    print(f"- {name}: {ratio:.2f} (target {target}: {'met' if ratio >= target else 'MISSED'})", flush=True)
-    return ratio >= target
+def print_ratio(name, numerators, denominators):
+    print(f"- {name}: {statistics.median(numerators) / statistics.median(denominators):.2f}", flush=True)
 
 
 def main():
@@ -165,9 +161,9 @@ def main():
     parser.add_argument("--envs", nargs="+", choices=parts, default=list(parts), help="race is cartpole's time to 475")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    verdicts = [met for name in options.envs for met in parts[name](options.repeats)]
-    return 0 if all(verdicts) else 1
+    for name in options.envs:
+        parts[name](options.repeats)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -80,6 +80,11 @@ def descend(learner, sequences):
     return trainer.optimiser.gradient
 
 
+def steady_noise(head, scores):
+    """In place of `SquashedHead.uniform_noise`."""
+    return scores.new_full((*scores.shape[:-1], head.options + head.amounts + 1), 0.7)
+
+
 def simple_spec(agents, options=2, **traits):
     """Agents that see one number and choose among `options`."""
     box = spaces.Box(-np.inf, np.inf, (1,))

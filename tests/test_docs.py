@@ -56,4 +56,5 @@ def test_from_a_game_to_a_rated_agent(tmp_path):
     run_in_a_checkout(commands, tmp_path)
     results = json.loads((tmp_path / "outputs/kuhn/tournament.json").read_text())
     assert [player["run"] for player in results["players"]] == ["pool", "self", None]
-    assert results["return"][0][2] > 0 < results["return"][1][2]
+    for run in ("pool", "self"):  # exact, where a few games' returns are luck; random play has 0.458
+        assert json.loads((tmp_path / f"outputs/kuhn/{run}/summary.json").read_text())["eval"]["exploitability"] < 0.35

@@ -1,43 +1,60 @@
-"""Every built-in environment trains with every algorithm and grouping, through RLlib."""
+"""Each built-in environment, algorithm and grouping meets each other one, and its updates go the right way."""
 
-import dataclasses
-import functools
-import math
 from contextlib import closing
 
 import pytest
 import torch
 
 import convoy
-from convoy.cluster.ray_session import ray_session
-from convoy.data.grouping import group
-from convoy.planning.planner import make_plan
-from convoy.rllib.engine import TrainerEngine
-from harness import config_of
+from harness import Lab
 
-ENVS = {"cartpole": "", "switch": "", "two_step": "", "drone": "env.max_cycles=5", "sumo": "env.episode_seconds=50"}
-SMALL = "experiment=debug", "algo.batch_size=16"
-
-
-@functools.cache
-def plan_for(*overrides):
-    return make_plan(config_of(*overrides))
+ENVS = ["cartpole", "switch", "two_step", "drone env.max_cycles=5", "sumo env.episode_seconds=50"]
+ALGOS = ["ppo", "cc_ppo", "qmix", "vdn", "iql"]
+GROUPINGS = ["shared", "by_type", "independent", "competitive"]
+PAIRINGS = [
+    f"env={env} algo={algo} grouping={GROUPINGS[(row + column) % 4]}"
+    for row, env in enumerate(ENVS)
+    for column, algo in enumerate(ALGOS)
+]
 
 
-@pytest.mark.parametrize("grouping", ["shared", "by_type", "independent", "competitive"])
-@pytest.mark.parametrize("algo", ["ppo", "cc_ppo", "qmix", "vdn", "iql"])
-@pytest.mark.parametrize("env", ENVS)
-def test_a_few_iterations_move_every_policy(env, algo, grouping):
-    overrides = *SMALL, f"env={env}", *ENVS[env].split(), f"algo={algo}", *["algo.warmup=16"] * ("ppo" not in algo)
-    plan = plan_for(*overrides)  # one check of the environment serves all four groupings
-    plan = dataclasses.replace(plan, grouping=group(config_of(f"grouping={grouping}").grouping, plan.spec.agents))
-    with ray_session(plan.config.cluster, 0), closing(TrainerEngine(plan)) as engine:
-        figures = [engine.iterate().figures for _ in range(3)]
-        (actors,) = engine.algorithm.on_learners(lambda learner: learner.trainer.actors)
-    assert all(math.isfinite(value) for row in figures for value in row.values())
-    assert not any(row["skipped_updates"] for row in figures)
-    for trained, fresh in zip(actors, plan.trainer().actors, strict=True):
-        assert not torch.equal(trained.head.output.weight, fresh.head.output.weight)
+def check_policy_gradient(trainer, rollout):
+    """Each policy makes its better actions likelier, and the critic nears its targets."""
+    batch, _ = trainer.train_batch(rollout)
+
+    def value_error():
+        return (trainer.critic(batch.frames, batch.action) - batch.value_target)[batch.valued].abs().mean()
+
+    before = value_error()
+    list(trainer.learn_from(batch, 0))
+    log_prob, _ = trainer.actors.evaluate_actions(batch.frames, batch.action)
+    gain = torch.where(batch.decided, batch.advantage * (log_prob - batch.log_prob), 0)
+    assert all(gain[..., actor.span].sum() > 0 for actor in trainer.actors)
+    assert value_error() < before
+
+
+def check_q_learning(trainer, rollout):
+    """With no discount, the values of the actions taken near their rewards. Each policy has a part in that."""
+    timeline, weights = trainer.timeline(rollout), [actor.head.output.weight.clone() for actor in trainer.actors]
+
+    def error():
+        value = trainer.value(rollout.frames.at(slice(-1)), rollout.steps.action)
+        return (value - timeline.reward)[timeline.decides[:-1]].square().mean()
+
+    before = error()
+    list(trainer.learn_from(rollout, 0))
+    assert error() < before
+    assert not any(actor.head.output.weight.equal(old) for actor, old in zip(trainer.actors, weights, strict=True))
+
+
+@pytest.mark.parametrize("pairing", PAIRINGS)
+def test_an_update_goes_the_right_way(pairing):
+    is_ppo = "ppo" in pairing
+    keys = ["algo.normalise_values=false", "algo.entropy=0", "algo.minibatches=1"] if is_ppo else ["algo.gamma=0"]
+    lab = Lab("experiment=debug", "use_tuned=false", *pairing.split(), "algo.batch_size=32", "algo.lr=1e-5", *keys)
+    with closing(lab.worker):
+        rollout = lab.sample().without_padding(lab.trainer.layout)
+    (check_policy_gradient if is_ppo else check_q_learning)(lab.trainer, rollout)
 
 
 @pytest.mark.parametrize(

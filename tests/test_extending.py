@@ -1,4 +1,4 @@
-"""The examples of docs/extending.md and docs/new-algorithm.md, taken from the pages as they stand."""
+"""The examples of docs/extending.md, taken from the pages as they stand."""
 
 import json
 import re
@@ -42,7 +42,7 @@ PENDULUMS = "env=gymnasium", "env.id=Pendulum-v1", "env.n_agents=3", "eval.episo
 @pytest.mark.slow
 @pytest.mark.parametrize("cluster", ["cluster.runners=1", "cluster.learners=2"])
 def test_the_documented_algorithm_trains_resumes_loads_and_exports(cluster, own_project):
-    write_out("new-algorithm.md", own_project)
+    write_out("extending.md", own_project)
     assert len((own_project / "envs/maddpg.py").read_text().splitlines()) < 80
     run = own_project / "run"
     for iterations in (2, 3):
@@ -60,7 +60,7 @@ def test_the_documented_algorithm_trains_resumes_loads_and_exports(cluster, own_
 
 @pytest.mark.slow
 def test_the_documented_algorithm_learns(own_project):
-    write_out("new-algorithm.md", own_project)
+    write_out("extending.md", own_project)
     lab = Lab("algo=my_maddpg", "env=custom", "env.factory=toy_envs.aiming.Aiming", "algo.warmup=200", "algo.gamma=0")
     assert lab.greedy()["return"] < -2  # standing still costs 1/3 for each of 2 agents and 5 steps
     assert lab.learns(goal=-0.3, env_steps=3000)
@@ -104,7 +104,7 @@ def test_agents_that_attend_to_each_other_learn_what_only_the_other_sees(own_pro
 @pytest.mark.slow
 def test_the_documented_encoder_and_loss_train_on_a_remote_runner_and_load(own_project, tmp_path):
     page = write_out("extending.md", own_project)
-    (command,) = re.findall(r"python src/main.py (.*)", page)
+    command, _ = re.findall(r"python src/main.py (.*)", page)
     env = "env=custom", "env.factory=toy_envs.factories.observing", "+env.kwargs.space=nested"
 
     summary = convoy.train(convoy.compose(*shlex.split(command), *env, "experiment=debug", f"run_dir={tmp_path}/run"))

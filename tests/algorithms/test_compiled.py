@@ -9,16 +9,12 @@ from convoy.models.off_policy_heads import SquashedHead
 from convoy.planning.planner import make_plan
 from convoy.sampling.sampler import Sampler
 from convoy_envs.trees import leaves
-from harness import Lab, config_of
+from harness import Lab, config_of, steady_noise
 from runs.tools import about, train, untimed
 
 DRONES = "env=drone env.backend=torch env.area_size=100 env.time_factor=5 env.max_cycles=7"  # deaths and truncations
 SCHEDULES = {"ppo": "algo.entropy=[[0,0.1],[200,0]] algo.epochs=1", "qmix": "algo.epsilon=[[0,1],[200,0.1]]"}
 SCHEDULES |= {"cc_ppo": SCHEDULES["ppo"], "mat": SCHEDULES["ppo"], "hasac": "algo.temperature=[[0,1],[200,0]]"}
-
-
-def steady_noise(head, scores):
-    return scores.new_full((*scores.shape[:-1], head.options + head.amounts + 1), 0.7)
 
 
 def three_iterations(plan, compiled):

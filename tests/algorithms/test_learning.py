@@ -12,8 +12,15 @@ def nearly_best(case):
     return case.best_return - 0.05 * (case.best_return - case.random_return)
 
 
-@pytest.mark.parametrize("name", [name for name in BY_NAME if name != "neural_mmo_size"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("aec_turns", "comes_back", "reward_after_the_end", "end_on_every_cut", "unknown_ids"),
+        *("observing_nested", "acting_nested", "images", "unequal_spaces"),
+    ],
+)
 def test_ppo_learns(name):
+    """One case for each thing that the networks or the returns see. The adapters' tests hold the arrays of the rest."""
     case = BY_NAME[name]
     assert Lab(*case.overrides).learns(nearly_best(case), env_steps=60_000)
 

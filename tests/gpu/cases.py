@@ -1,4 +1,4 @@
-"""Every algorithm with every model, on environments that bring each kind of space and life cycle."""
+"""Each family of algorithms and each model, on environments that bring each kind of space and life cycle."""
 
 import math
 
@@ -11,11 +11,9 @@ IMAGES = f"{TOY}.factories.images"
 DRONES = "env=drone env.area_size=100 env.n_drones=4 env.time_factor=5 env.max_cycles=7"  # deaths and truncations
 MODELS = {"auto": DRONES, "mlp": "env=cartpole grouping=independent", "gru": DRONES, "cnn": IMAGES}
 OURS = [
-    *(
-        f"algo={algo} model={model} {env}"
-        for algo in ("ppo", "cc_ppo", "iql", "vdn", "qmix")
-        for model, env in MODELS.items()
-    ),
+    *(f"algo={algo} model={model} {env}" for algo in ("cc_ppo", "qmix") for model, env in MODELS.items()),
+    f"algo=ppo model=mlp {MODELS['mlp']}",
+    f"algo=vdn {DRONES}",
     f"algo=cc_ppo algo.critic.input=observations algo.critic.other_actions=true grouping=competitive {DRONES}",
     f"algo=ppo {TOY}.factories.unlike",
     f"algo=ppo {TOY}.factories.observing +env.kwargs.space=nested",

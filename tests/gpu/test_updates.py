@@ -3,11 +3,12 @@
 import pytest
 import torch
 
+from convoy.models.off_policy_heads import SquashedHead
 from convoy.planning.planner import make_plan
 from convoy.sampling.sampler import Sampler
 from gpu.cases import DRONES, IMAGES, OURS, short
 from gpu.stand_in import stand_in
-from harness import Lab, config_of
+from harness import Lab, config_of, steady_noise
 
 FEW_STEPS = {algo: ["algo.epochs=1", "algo.minibatches=2"] for algo in ("ppo", "cc_ppo", "happo", "mat", "pqn")}
 
@@ -21,17 +22,17 @@ def after_an_update(lab, device, rollout):
 
 
 @pytest.mark.parametrize("case", OURS, ids=short)
-def test_an_update_gives_the_cpus_losses_gradient_and_weights(case, gpu):
+def test_an_update_gives_the_cpus_losses_gradient_and_weights(case, gpu, monkeypatch):
     overrides = case.split()
     lab = Lab("experiment=debug", *overrides, *FEW_STEPS.get(overrides[0].removeprefix("algo="), []))
     rollout = lab.sample()
+    # Some updates draw actions, and each device has its own generator.
+    monkeypatch.setattr(torch, "rand_like", lambda like: torch.full_like(like, 0.7))
+    monkeypatch.setattr(SquashedHead, "uniform_noise", steady_noise)
     (figures, *state), (cpu_figures, *cpu_state) = (after_an_update(lab, it, rollout) for it in ("cuda", "cpu"))
     assert figures["grad_norm"] > 0
-    if not any(
-        word in case for word in ("other_actions", "coma", "sac")
-    ):  # which draw actions, from the device's own generator
-        assert figures == pytest.approx(cpu_figures, rel=1e-2, abs=1e-3)
-        torch.testing.assert_close(state, cpu_state, rtol=1e-2, atol=5e-4)  # a step of Adam moves a weight by 1e-3
+    assert figures == pytest.approx(cpu_figures, rel=1e-2, abs=1e-3)
+    torch.testing.assert_close(state, cpu_state, rtol=1e-2, atol=5e-4)  # a step of Adam moves a weight by 1e-3
 
 
 @pytest.mark.parametrize("model", ["mlp", "gru"])
