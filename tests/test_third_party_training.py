@@ -1,4 +1,7 @@
-"""Other people's environments train as they are, from the command line to an evaluation."""
+"""Other people's environments train as they are, from the command line to an evaluation.
+
+There is one for each interface and one with images. tests/adapters steps many more.
+"""
 
 import json
 import math
@@ -13,15 +16,10 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [
-        "env=spread algo=cc_ppo",
         "env=pettingzoo env.id=mpe/simple_speaker_listener algo=qmix",
-        "env=pettingzoo env.id=mpe/simple_tag grouping=competitive",
         "env=pettingzoo env.id=classic/tictactoe-v3",
-        "env=pettingzoo env.id=butterfly/knights_archers_zombies",
         "env=pettingzoo env.id=butterfly/pistonball wrappers=image algo.batch_size=8 algo.epochs=1 env.copies=1",
         "env=gymnasium env.id=lbforaging:Foraging-2s-8x8-2p-2f-coop-v3 algo=qmix",
-        "env=gymnasium env.id=rware:rware-tiny-2ag-v2",
-        "env=gymnasium env.id=Pendulum-v1 env.n_agents=2",
         "env=vmas env.id=simple_spread algo=cc_ppo",
     ],
 )

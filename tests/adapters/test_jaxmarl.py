@@ -1,5 +1,6 @@
 """The adapter beside JaxMARL's own `step_env`, from the same state and key."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -13,6 +14,14 @@ from harness import config_of
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("jax")]
 
 
+@pytest.fixture(autouse=True)
+def _quick_compiling():
+    """These tests take a few steps each, so optimising would cost far more than it saves."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 @pytest.mark.parametrize(
     ("overrides", "times_out"),
     [
@@ -23,20 +32,19 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("jax")]
 )
 def test_steps_masks_and_state_are_jaxmarls(overrides, times_out):
     env = recipe_of(config_of("env=jaxmarl", *overrides.split())).batch(1)
-    import jax
-
     inner, agents = env.tensor_env, env.spec.agents
     theirs, control, step = inner._rules.env, random_controller(env.spec, [0]), env.reset([0])
     step_env, endings, masked = jax.jit(theirs.step_env), 0, False
-    legal = theirs.get_legal_moves if "hanabi" in overrides else theirs.get_avail_actions
+    legal = jax.jit(theirs.get_legal_moves if "hanabi" in overrides else theirs.get_avail_actions)
     for _ in range(60):
-        state, _, _, key = jax.tree.map(lambda leaf: leaf[0], inner._states)
+        state, _, _, key = jax.tree.map(lambda leaf: np.asarray(leaf)[0], inner._states)
         if not times_out:
-            assert step.sight.action_mask[0][0].tolist() == [np.bool(legal(state)[it]).tolist() for it in agents]
+            moves = legal(state)
+            assert step.sight.action_mask[0][0].tolist() == [np.bool(moves[it]).tolist() for it in agents]
             masked |= not step.sight.action_mask[0].all()
         (actions,), was_alive = control(step), step.alive[0]
         chosen = dict(zip(agents, actions[0].astype(np.int32), strict=True))
-        obs, _, rewards, dones, info = step_env(jax.random.split(key)[1], state, chosen)
+        obs, _, rewards, dones, info = jax.device_get(step_env(jax.random.split(key)[1], state, chosen))
         step = env.step([actions])
         np.testing.assert_allclose(step.last.obs[0][0], [obs[agent] for agent in agents], atol=1e-5)
         if "3m" in overrides:

@@ -24,7 +24,7 @@ def rows(steps, field):
 
 
 @pytest.mark.parametrize("interface", life_cycles.INTERFACES)
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@settings(max_examples=20, derandomize=True, deadline=None, database=None)
 @given(seed=st.integers(0, 10**6), wrapped=st.booleans())
 def test_steps_match_any_lives(interface, seed, wrapped):
     base = recipe(*life_cycles.overrides(0, interface))

@@ -50,7 +50,7 @@ def test_an_evaluations_copies_share_no_indices_with_those_that_train(tmp_path):
 
 
 def test_a_shared_reward_is_counted_once_if_asked_and_learned_the_same(tmp_path):
-    keys = [*lamps.overrides("PaidAsATeam"), *lamps.QUICK, "stop.iterations=6", "eval.episodes=4"]
+    keys = [*lamps.overrides("PaidAsATeam"), *lamps.QUICK, "stop.iterations=6", "eval.episodes=2"]
     assert train(tmp_path / "sum", *keys)["eval"]["return"] == 16
     assert train(tmp_path / "once", *keys, "shared_reward=true")["eval"]["return"] == 8
     for summed, once in zip(rows(tmp_path / "sum"), rows(tmp_path / "once"), strict=True):

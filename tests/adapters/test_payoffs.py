@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 from convoy.adapters.checks import probe
+from convoy.adapters.checks.known_rewards import known_rewards
 from convoy.adapters.checks.probe import examine
 from convoy.config.schema import GroupingConfig
 from convoy.data.grouping import group
+from convoy_envs.two_step import TwoStep
 from toy_envs.playing import recipe
 
 RULES, REWARDS, NAMES = "the game's rules", "the rewards in random play", "the agents' names"
@@ -124,6 +126,18 @@ def test_a_shared_reward_is_found_however_the_environment_is_reached(typed, shar
 def test_rware_shares_only_its_global_reward():
     kind = importlib.import_module("rware.warehouse").RewardType.GLOBAL
     assert found_in("env=gymnasium env.id=rware:rware-tiny-2ag-v2", reward_type=kind).shared_reward
+
+
+class Duel(TwoStep):
+    """It could pay its agents in any way."""
+
+
+def test_a_batch_env_declares_its_sides_and_a_subclass_does_not_inherit_that():
+    assert known_rewards(TwoStep(1)).opposed is False
+    duel = Duel(1)
+    assert known_rewards(duel).opposed is None
+    duel.opposing_sides = PLAYERS
+    assert known_rewards(duel) == (False, True, PLAYERS)
 
 
 def test_a_reward_that_the_adapter_splits_is_not_shared_any_more():

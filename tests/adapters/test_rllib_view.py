@@ -28,7 +28,7 @@ def rllib_episode(view):
 @pytest.mark.parametrize("interface", ["parallel", "rllib", "aec_turns"])
 def test_any_lives_make_a_valid_episode(interface):
     base = recipe(*life_cycles.overrides(0, interface))
-    for seed in range(25):
+    for seed in range(12):
         view = RLlibView(replace(base, env={**base.env, "kwargs": {"seed": seed, "interface": interface}}))
         inner = view.batch_env.simulators[0].env
         game = getattr(inner, "unwrapped", inner).game

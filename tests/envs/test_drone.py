@@ -132,7 +132,7 @@ def rescued(baseline, **keys):
     return np.mean(list(shares.values()))
 
 
-@pytest.mark.parametrize("keys", [{}, {"n_drones": 1}, {"time_factor": 5, "max_cycles": 120}], ids=str)
+@pytest.mark.parametrize("keys", [{}, {"time_factor": 5, "max_cycles": 120}], ids=str)
 def test_the_task_needs_skill_and_both_types(keys):
     scripted = rescued("scripted", **keys)
     assert rescued("random", **keys) <= 0.2

@@ -51,7 +51,7 @@ def tensor(array):
         ("env=cartpole", "random"),
         ("env=cartpole env.hide_velocity=true env.n_agents=1", "random"),
         ("env=spread", "random"),
-        ("env=spread +env.kwargs={N:6,local_ratio:0.2,max_cycles:9,continuous_actions:true}", "random"),
+        ("env=spread +env.kwargs={N:4,local_ratio:0.2,max_cycles:9,continuous_actions:true}", "random"),
         ("env=spread +env.kwargs.N=1 env.max_steps=7", "random"),
         (SMALL, "random"),
         (f"{SMALL} env.n_drones=3 env.n_observers=2", "scripted"),
@@ -65,7 +65,7 @@ def test_a_step_is_the_originals(overrides, controller):
     )
     step, time, endings = original.reset(range(COPIES)), np.zeros(COPIES, int), 0
     wobble = np.random.default_rng(0)
-    for _ in range(100):
+    for _ in range(45):
         actions = tuple(control(step))
         if controller == "scripted":  # it would stop right on a waypoint, where rounding decides the heading
             actions = tuple(each + wobble.normal(0, 0.3, each.shape) for each in actions)

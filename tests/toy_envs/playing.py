@@ -6,6 +6,7 @@ from copy import deepcopy
 
 import numpy as np
 from gymnasium import spaces
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
 from convoy.adapters.build import EnvRecipe
@@ -16,10 +17,22 @@ from convoy_envs.trees import leaf_at, leaf_spaces, map_tree
 from toy_envs.game import ends, write_bit
 
 
-@functools.cache
 def recipe(*overrides: str) -> EnvRecipe:
-    config = OmegaConf.to_container(compose(*overrides), resolve=True)
+    """Composing takes longer than most tests, so each choice of groups is composed once, and its keys are then set."""
+    keys = [it for it in overrides if "." in it.partition("=")[0]]
+    config = deepcopy(_composed(*(it for it in overrides if it not in keys)))
+    for override in OverridesParser.create().parse_overrides(keys):
+        *sections, name = override.key_or_group.split(".")
+        node = config
+        for section in sections:
+            node[section] = node = node[section] or {}
+        node[name] = override.value()
     return EnvRecipe(config["env"], config["wrappers"]["stack"])
+
+
+@functools.cache
+def _composed(*choices: str) -> dict:
+    return OmegaConf.to_container(compose(*choices), resolve=True)
 
 
 def perfect(spec: EnvSpec) -> Controller:

@@ -13,6 +13,7 @@ from convoy_envs.sumo import SumoEnv
 from convoy_envs.sumo.scenario.library import executable
 
 CONF = yaml.safe_load((Path(__file__).parents[3] / "conf/env/sumo.yaml").read_text())
+_crossroads = {}  # netgenerate's output by its options and the file's name, since most tests use one of a few
 
 
 @pytest.fixture
@@ -101,7 +102,12 @@ class Town:
         subprocess.run(command, cwd=self.folder, check=True, capture_output=True)
 
     def crossroads(self, options="", name="cross.net.xml", signals="--tls.set A0"):
-        return self.tool("netgenerate", f"--grid --grid.number 1 --grid.attach-length 150 {signals} {options}", name)
+        key = f"--grid --grid.number 1 --grid.attach-length 150 {signals} {options}", name
+        if key not in _crossroads:
+            _crossroads[key] = self.tool("netgenerate", *key).read_bytes()
+        (file := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(_crossroads[key])
+        return file
 
     def routes(self, *elements, name="demand.rou.xml"):
         return self.write(name, f"<routes>{''.join(elements)}</routes>")

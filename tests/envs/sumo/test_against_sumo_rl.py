@@ -70,7 +70,10 @@ def test_observations_and_rewards_equal_the_librarys(make_env, sumo_rl, name, ne
         env.close()
 
 
-@pytest.mark.parametrize(("baseline", "delay"), [("fixed", 66), ("max_pressure", 26)])
-def test_baselines_agree_with_the_figures_measured_on_sumo_rl(make_env, score, baseline, delay):
-    """The figures are those of `benchmarks/peers/signals.py 4x4`."""
-    assert score(make_env(), baseline)["delay"] == pytest.approx(delay, rel=0.15)
+def test_max_pressure_agrees_with_the_delay_measured_on_sumo_rl(make_env):
+    """26 s is the result of `benchmarks/peers/signals.py 4x4`. The network's own programs give 66 s."""
+    env = make_env(episode_seconds=3600)
+    controller, step = env.baseline("max_pressure"), env.reset([1])
+    while not step.episode_end[0]:
+        step = env.step(controller(step))
+    assert step.metrics[0]["delay"] == pytest.approx(26, rel=0.15)

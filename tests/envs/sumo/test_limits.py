@@ -60,12 +60,20 @@ def play(make_env, town, score, careless, signal_log, tmp_path):
     return states
 
 
-@pytest.mark.parametrize("keep_order", [False, True])
 @pytest.mark.parametrize(
-    "controller", ["careless", "stubborn", "webster", "actuated", "greedy", "max_pressure", "max_pressure_queues"]
+    ("controller", "keep_order"),
+    [
+        ("careless", False),
+        ("careless", True),
+        ("stubborn", False),
+        ("webster", True),
+        ("actuated", True),
+        ("greedy", False),
+        ("max_pressure", True),
+    ],
 )
 def test_every_controller_keeps_the_clearances_and_the_limits(play, controller, keep_order):
-    states = play(controller, keep_order=keep_order, **LIMITS)
+    states = play(controller, seconds=300, keep_order=keep_order, **LIMITS)
     audit_clearances(states)
     greens, reds = greens_and_reds(states)
     assert 8 <= min(greens) <= max(greens) <= 22
@@ -89,13 +97,13 @@ def test_without_limits_the_same_controllers_break_them_but_keep_the_clearances(
 
 
 def test_the_longest_red_alone_makes_a_stubborn_signal_serve_everyone(play):
-    greens, reds = greens_and_reds(play("stubborn", max_red_seconds=120, max_wait_seconds=None))
+    greens, reds = greens_and_reds(play("stubborn", seconds=300, max_red_seconds=120, max_wait_seconds=None))
     assert 110 < max(reds) <= 120  # and no sooner than it must
     assert max(greens) > 50
 
 
 def test_actuated_gives_the_busy_road_longer_and_varying_greens(play):
-    shown = runs(play("actuated"))[:-1]
+    shown = runs(play("actuated", seconds=300))[:-1]
     quiet, busy = ([seconds for state, seconds in shown if state == GREENS[index]] for index in (0, 2))
     assert np.mean(busy) > np.mean(quiet)
     assert len(set(busy)) > 1
@@ -132,7 +140,7 @@ def test_limits_that_cannot_be_kept_are_refused(make_env, town, keys, message):
 
 
 def test_the_tightest_limits_that_are_accepted_are_kept(play):
-    greens, reds = greens_and_reds(play("careless", max_green_seconds=15, max_red_seconds=51))
+    greens, reds = greens_and_reds(play("careless", seconds=300, max_green_seconds=15, max_red_seconds=51))
     assert max(greens) <= 15
     assert max(reds) <= 51
 

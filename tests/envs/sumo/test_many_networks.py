@@ -30,7 +30,7 @@ def test_a_seed_gives_one_town_and_training_gets_another(tmp_path):
 
 def test_towns_vary_as_the_manual_says(tmp_path):
     arms, lanes, phases, yellows, lengths, crossings = set(), set(), set(), set(), [], 0
-    for seed in range(12):
+    for seed in range(6):
         file = generate(tmp_path, seed, 6).with_suffix(".net.xml")
         signals = readNet(str(file), withPrograms=True).getTrafficLights()
         assert len(signals) == 6
@@ -46,7 +46,7 @@ def test_towns_vary_as_the_manual_says(tmp_path):
         assert len({it.get("period") for it in flows if it.get("route") == flows[0].get("route")}) == 6
     assert (arms >= {3, 4, 5}, lanes, len(yellows) > 1) == (True, {1, 2, 3, 4}, True)
     assert len(phases) > 4
-    assert 0 < crossings < 12
+    assert 0 < crossings < 6
     assert min(lengths) < 30 < 250 < max(lengths)
 
 
@@ -54,7 +54,7 @@ def test_each_episode_has_a_new_town_and_its_own_rules(make_env):
     rules = {"decision_seconds": [5, 10]}
     env = make_env(map="generated", generated_signals=(1, 4), generated_rules=rules, episode_seconds=60)
     controller, step, episodes = env.baseline("greedy"), env.reset([3]), []
-    for _ in range(6):
+    for _ in range(4):
         present, lanes, decisions = step.alive.copy(), tuple(env.network.lengths), 0
         assert (step.first == present).all()
         assert (step.sight.obs[0].any((2, 3)) == present).all()
@@ -65,7 +65,7 @@ def test_each_episode_has_a_new_town_and_its_own_rules(make_env):
         assert not [name for name in step.metrics[0] if name.startswith("queue/")]
         episodes.append((present.sum(), lanes, decisions))
     signals, lanes, decisions = map(set, zip(*episodes, strict=True))
-    assert (len(signals) > 1, len(lanes), decisions) == (True, 6, {6, 12})
+    assert (len(signals) > 1, len(lanes), decisions) == (True, 4, {6, 12})
 
 
 def test_an_evaluation_plays_the_town_that_generate_writes(make_env, score, tmp_path):

@@ -186,7 +186,7 @@ def test_the_audit_checks_a_typed_limit_on_waiting_and_holds_no_plan_to_convoys_
 @pytest.mark.parametrize(("early", "is_right"), [("g", True), ("G", False)])
 def test_a_light_may_begin_in_anothers_yellow_only_if_it_yields(make_env, town, score, early, is_right):
     phases = (NORTH, 20), (f"yyy{early}rryyyrrr", 3), (EAST, 20), (yellow(EAST), 3)
-    assert (score(make_env(**town.signalled(*phases, options=PLAIN)), "fixed")["breaches"] == 0) is is_right
+    assert (score(make_env(**town.signalled(*phases, options=PLAIN, end=60)), "fixed")["breaches"] == 0) is is_right
 
 
 def test_a_map_that_is_no_network_is_refused(make_env, town):

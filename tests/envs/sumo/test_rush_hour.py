@@ -4,12 +4,9 @@ import subprocess
 import sys
 from itertools import groupby
 from pathlib import Path
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 import convoy
 from convoy.stored import read
@@ -38,8 +35,13 @@ def grid(tmp_path_factory):
     return folder / "grid.sumocfg"
 
 
-def arrivals_after(file, second):
-    return sum(float(trip.get("arrival")) >= second for trip in ElementTree.parse(file).iter("tripinfo"))
+def trained_on(env, baseline):
+    """The metrics of a training episode, which is quicker than an evaluation since nothing watches every second."""
+    controller, step = env.baseline(baseline), env.reset([1])
+    while not step.episode_end[0]:
+        step = env.step(controller(step))
+    env.close()
+    return step.metrics[0]
 
 
 def test_the_gates_are_the_lights_of_the_roads_from_outside(make_env, grid):
@@ -52,19 +54,19 @@ def test_the_gates_are_the_lights_of_the_roads_from_outside(make_env, grid):
     assert areas.on_a_ring.tolist() == [True] * 24
 
 
-@pytest.mark.parametrize("observation", ["auto", "detectors"])
-def test_gating_keeps_a_saturated_grid_moving_within_the_rules(make_env, score, grid, tmp_path, observation):
-    keys = {"sumocfg": grid, "eval_seconds": 900, "observation": observation}
-    plain = score(make_env(**keys), "max_pressure", folder=tmp_path / "plain")
-    gated = score(make_env(**keys), "gated_max_pressure", folder=tmp_path / "gated")
-    late = [arrivals_after(tmp_path / name / "tripinfo-1.xml", 600) for name in ("plain", "gated")]
-    assert late[1] > max(250, 1.5 * late[0])
-    assert (plain["gated"], gated["gated"] > 0.1, gated["breaches"]) == (0, True, 0)
+def test_gating_keeps_a_saturated_grid_moving_within_the_rules(make_env, score, grid):
+    keys = {"sumocfg": grid, "episode_seconds": 900, "eval_seconds": 900, "warmup_seconds": 600}
+    plain = trained_on(make_env(**keys), "max_pressure")
+    gated = score(make_env(**keys), "gated_max_pressure")
+    by_detectors = trained_on(make_env(**keys, observation="detectors"), "gated_max_pressure")
+    assert (plain["gated"], gated["breaches"]) == (0, 0)
+    for metrics in (gated, by_detectors):
+        assert metrics["throughput"] > max(3000, 1.5 * plain["throughput"])  # of the last five minutes
+        assert metrics["gated"] > 0.1
 
 
-def test_below_capacity_gating_changes_nothing(make_env, score, grid):
-    keys = {"sumocfg": grid, "eval_seconds": 600, "demand_scale": 0.3}
-    assert score(make_env(**keys), "gated_max_pressure") == score(make_env(**keys), "max_pressure")
+def test_below_capacity_no_gate_closes(make_env, grid):
+    assert trained_on(make_env(sumocfg=grid, episode_seconds=600, demand_scale=0.3), "gated_max_pressure")["gated"] == 0
 
 
 def test_a_bus_is_not_held(make_env, grid, tmp_path):
@@ -84,18 +86,21 @@ def test_a_bus_is_not_held(make_env, grid, tmp_path):
     assert {"left1A1", "right1C1"} & held_lanes(buses) == {"right1C1"}
 
 
-@settings(max_examples=16, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(
-    phases=st.sampled_from([CLEARANCE, HEAD_START, MIN_DUR, RED_YELLOW]),
-    decision=st.sampled_from([1, 3, 5]),
-    limits=st.sampled_from([{}, {"max_wait_seconds": 90}, {"max_red_seconds": 110}, {"keep_order": True}]),
-    share=st.sampled_from([0.5, 0.95, 1]),
+@pytest.mark.parametrize(
+    ("phases", "decision", "limits", "share"),
+    [
+        (CLEARANCE, 3, {}, 0.5),
+        (CLEARANCE, 5, {"max_wait_seconds": 90}, 1),
+        (HEAD_START, 1, {"keep_order": True}, 0.95),
+        (MIN_DUR, 5, {"max_red_seconds": 110}, 0.95),
+        (RED_YELLOW, 3, {"max_red_seconds": 110}, 0.5),
+    ],
 )
 def test_lights_that_are_held_at_random_keep_every_rule(
     make_env, town, score, careless, signal_log, tmp_path, phases, decision, limits, share
 ):
     options = {"options": "--no-turnarounds"} if phases is RED_YELLOW else {}
-    env = make_env(**town.signalled(*phases, end=500, **options), decision_seconds=decision, **limits)
+    env = make_env(**town.signalled(*phases, end=400, **options), decision_seconds=decision, **limits)
     noise, gates = np.random.default_rng(0), list(gates_of(env.network, 0))
     env._site.control._gating.closed = lambda traffic: [gate for gate in gates if noise.random() < share]
     metrics = score(env, careless(env), folder=tmp_path)
@@ -103,7 +108,7 @@ def test_lights_that_are_held_at_random_keep_every_rule(
     assert metrics["max_wait"] <= limits.get("max_wait_seconds", 120)
     # Without the audit:
     yellow = next(seconds for state, seconds, *_ in phases if "y" in state)
-    for light in list(zip(*signal_log(tmp_path / "signals-1.xml", 500)["A0"], strict=True))[:12]:
+    for light in list(zip(*signal_log(tmp_path / "signals-1.xml", 400)["A0"], strict=True))[:12]:
         shown = runs("".join(light).replace("g", "G"))
         for (before, _), (colour, seconds), (after, _) in zip(shown, shown[1:], shown[2:], strict=False):
             assert colour != "G" or (seconds >= 5 and after == "y" and (before == "u" or phases is not RED_YELLOW))
@@ -169,7 +174,4 @@ def test_the_shipped_policy_gates_through_attach_as_in_an_evaluation(make_env, s
 
 def test_detectors_that_are_stuck_on_hold_nobody_up(make_env, grid):
     env = make_env(sumocfg=grid, demand_scale=0.2, observation="detectors", detector_faults=0.5, episode_seconds=500)
-    controller, step = env.baseline("gated_max_pressure"), env.reset([0])
-    while not step.episode_end[0]:
-        step = env.step(controller(step))
-    assert step.metrics[0]["gated"] == 0
+    assert trained_on(env, "gated_max_pressure")["gated"] == 0

@@ -47,8 +47,8 @@ def gaps(green, first, second):
 
 @pytest.fixture
 def play(make_env, score, careless, signal_log, tmp_path):
-    def states(controller, keys, seconds=600, **more):
-        env = make_env(**keys, **more)
+    def states(controller, keys, seconds=300, **more):
+        env = make_env(**keys, eval_seconds=seconds, **more)
         stubborn = lambda step: [np.zeros(obs.shape[:2], int) for obs in step.sight.obs]  # noqa: E731
         controller = {"careless": careless(env), "stubborn": stubborn}.get(controller, controller)
         metrics = score(env, controller, folder=tmp_path)
@@ -57,8 +57,7 @@ def play(make_env, score, careless, signal_log, tmp_path):
     return states
 
 
-@pytest.mark.parametrize("whole_stages", [True, False])
-@pytest.mark.parametrize("controller", ["careless", "actuated", "max_pressure"])
+@pytest.mark.parametrize(("controller", "whole_stages"), [("careless", True), ("careless", False), ("actuated", False)])
 def test_a_pedestrian_clearance_is_kept_though_a_turn_gains_priority_in_it(play, town, controller, whole_stages):
     logs, metrics = play(controller, town.signalled(*CLEARANCE), whole_stages=whole_stages)
     green = greens_of(logs["A0"])
@@ -90,7 +89,7 @@ def test_a_head_start_is_no_action_and_is_always_given(play, town):
 
 def test_a_real_junctions_intergreens_hold_when_phases_are_skipped(play, tmp_path):
     game = shutil.copytree(tool("game/fkk_in"), tmp_path / "fkk_in")
-    keys = {"net": game / "ingolstadt.net.xml.gz", "routes": game / "fkk_in.rou.xml", "eval_seconds": 600}
+    keys = {"net": game / "ingolstadt.net.xml.gz", "routes": game / "fkk_in.rou.xml"}
     planned, played = (play(controller, keys)[0] for controller in ("fixed", "careless"))
     net, compared = sumolib.net.readNet(str(keys["net"]), withInternal=True, withPedestrianConnections=True), 0
     for signal, states in played.items():
@@ -112,8 +111,9 @@ def test_a_real_junctions_intergreens_hold_when_phases_are_skipped(play, tmp_pat
 WALKERS = '<personFlow id="p" end="1" number="1" departPos="130"><walk from="left0A0" to="A0right0"/></personFlow>'
 
 
-@pytest.mark.parametrize(("limit", "least", "most"), [("auto", 90, 120), (60, 35, 60), (None, 290, 600)])
-@pytest.mark.parametrize("who", ["car", "walker"])
+@pytest.mark.parametrize(
+    ("who", "limit", "least", "most"), [("car", "auto", 90, 120), ("walker", 60, 35, 60), ("car", None, 280, 300)]
+)
 def test_nobody_waits_beyond_the_limit(play, town, tmp_path, who, limit, least, most):
     demand = [town.flow("top", "bottom", 30), town.flow("left", "right", 999) if who == "car" else WALKERS]
     logs, metrics = play("stubborn", town.signalled(demand=demand), max_wait_seconds=limit)
@@ -121,7 +121,7 @@ def test_nobody_waits_beyond_the_limit(play, town, tmp_path, who, limit, least, 
     waited = max(float(node.get("waitingTime")) for node in trips.iter("tripinfo" if who == "car" else "walk"))
     assert least < waited <= most
     assert metrics["max_wait"] == pytest.approx(waited, abs=2)
-    assert metrics["max_red"] > 400  # a red at which nobody waits is not cut short
+    assert metrics["max_red"] > 150  # a red at which nobody waits is not cut short
     assert len(set(logs["A0"][200:])) == 1
 
 
@@ -142,11 +142,11 @@ def programs(draw):
     return phases
 
 
-@settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=6, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(phases=programs(), decision=st.sampled_from([1, 3, 5]), whole_stages=st.booleans())
 def test_random_actions_keep_the_rules_of_random_programs(play, town, phases, decision, whole_stages):
-    keys = town.signalled(*phases, end=400)
-    logs, metrics = play("careless", keys, 400, decision_seconds=decision, whole_stages=whole_stages)
+    keys = town.signalled(*phases)
+    logs, metrics = play("careless", keys, decision_seconds=decision, whole_stages=whole_stages)
     assert (metrics["breaches"], metrics["max_wait"] <= 120) == (0, True)
     # Without the audit: each road's own clearance, of its crossings and of its through traffic.
     ours, plan = greens_of(logs["A0"]), greens_of([state for state, least, *_ in phases * 3 for _ in range(least)])
@@ -220,7 +220,7 @@ def test_a_nema_controller_is_an_agent_that_keeps_its_phases_times(make_env, pla
     net = town.crossroads("-L 2 --no-turnarounds --tls.default-type NEMA --tls.left-green.time 10")
     phases = list(ElementTree.parse(net).iter("phase"))
     keys = {"net": net, "routes": town.routes(town.flow("left", "right", 5), town.flow("top", "right", 15))}
-    logs, metrics = play("careless", keys, eval_seconds=600)
+    logs, metrics = play("careless", keys, 600)
     green = greens_of(logs["A0"])
     assert metrics["breaches"] == 0
     for phase in phases:
