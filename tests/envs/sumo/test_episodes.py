@@ -93,7 +93,7 @@ def test_several_copies_are_refused(defaults):
 @pytest.mark.parametrize(
     ("typed", "message"),
     [
-        ({"keep_ordre": True}, "env.keep_ordre.*Did you mean 'keep_order'"),
+        ({"keep_ordre": True}, "env.keep_ordre.*Did you mean '(env.)?keep_order'"),
         ({"min_green_seconds": 0}, "env.min_green_seconds.*1"),
         ({"reward": "dealy"}, "env.reward.*delay"),
     ],

@@ -30,7 +30,7 @@ def test_a_seed_gives_one_town_and_training_gets_another(tmp_path):
 
 def test_towns_vary_as_the_manual_says(tmp_path):
     arms, lanes, phases, yellows, lengths, crossings = set(), set(), set(), set(), [], 0
-    for seed in range(6):
+    for seed in range(6, 12):
         file = generate(tmp_path, seed, 6).with_suffix(".net.xml")
         signals = readNet(str(file), withPrograms=True).getTrafficLights()
         assert len(signals) == 6

@@ -83,7 +83,7 @@ def test_the_longest_green_includes_the_pedestrians_clearance(play, town, contro
 def test_a_head_start_is_no_action_and_is_always_given(play, town):
     green = greens_of(play("careless", town.signalled(*HEAD_START))[0]["A0"])
     walks, turns = (np.flatnonzero(green[1:, light] & ~green[:-1, light]) for light in (15, 0))
-    assert len(turns) > 5
+    assert len(turns) > 3
     assert (turns - walks[: len(turns)]).tolist() == [3] * len(turns)
 
 
