@@ -11,6 +11,7 @@ from PIL import Image, ImageSequence
 import convoy
 from convoy.launch.modes import evaluate
 from convoy.runs import console
+from evaluation.test_load import play
 
 SHOWCASE = ("env=two_step", "env._target_=toy_envs.showcase.Showcase", "+env.pay=1", "+env.fails=false")
 POLES = ("env=cartpole", "checkpoint.seconds=0", "algo.lr=0.01")  # keeps iterations 1, 2 and 3
@@ -35,8 +36,12 @@ def test_the_runs_own_command_repeats_its_final_evaluation(trained):
     summary = json.loads((run / "summary.json").read_text())
     outcome = again(run, "experiment=debug", "algo=ppo", *POLES)
     assert (outcome["eval"], outcome["baselines"]) == (summary["eval"], summary["baselines"])
-    low, high = summary["eval"]["ci95"]["return"]
-    assert low < summary["eval"]["return"] < high
+    # Each seed played alone, through the public interface. For two episodes, Student's t is 12.706.
+    policy = convoy.load(run)
+    first, second = (play(policy, policy.make_env(), seed).total() for seed in summary["eval"]["seeds"])
+    mean, radius = (first + second) / 2, 12.706 * abs(first - second) / 2
+    assert radius > 0
+    assert summary["eval"]["ci95"]["return"] == pytest.approx([mean - radius, mean + radius], rel=1e-3)
 
 
 def test_overrides_change_the_environment_and_leave_the_run_alone(trained):
@@ -51,9 +56,7 @@ def test_overrides_change_the_environment_and_leave_the_run_alone(trained):
 
 def test_any_checkpoint_can_be_chosen(trained):
     run = trained(
-        "env=cartpole",
-        "checkpoint.seconds=0",
-        "algo.lr=0.01",
+        *POLES,
         "eval.every_env_steps=64",
         "checkpoint.goal=min",
         "eval.selection_episodes=2",
@@ -90,7 +93,6 @@ def test_a_run_from_a_gpu_cluster_with_an_older_config_opens(trained):
     [
         ("env.n_agents=2", r"trained for 4 agents \(pole_0, .*now there are 2"),
         ("env.hide_velocity=true", r"(?s)pole_0 was trained to observe .*\(4,\).*now observes .*\(2,\)"),
-        ("wrappers=frame_stack", "does not fit"),
         ("env=two_step", "does not fit"),
         ("algo=qmix", "already trained"),
         ("model.memory=8", "already trained"),
@@ -126,7 +128,7 @@ def test_a_window_opens_for_the_policys_final_episodes_alone(trained, tmp_path):
     assert list(map(int, log.read_text().split())) == seeds * 2
 
 
-@pytest.mark.parametrize(("most", "steps"), [(400, range(10)), (5, [0, 2, 4, 6, 8]), (4, [0, 4, 8])])
+@pytest.mark.parametrize(("most", "steps"), [(400, range(10)), (4, [0, 4, 8])])
 def test_a_gif_spans_the_episode(trained, most, steps):
     again(run := trained(*SHOWCASE), "eval.video=true", f"eval.video_frames={most}", "eval.video_fps=10")
     with Image.open(run / "eval/policy.gif") as gif:

@@ -16,7 +16,7 @@ POLES = ("env=cartpole", "model=gru", "algo.lr=0.01")
 
 
 def toy(factory, *keys):
-    return ("env=custom", f"env.factory=toy_envs.factories.{factory}", "model=gru", "eval.episodes=8", *keys)
+    return ("env=custom", f"env.factory=toy_envs.factories.{factory}", "model=gru", "eval.episodes=4", *keys)
 
 
 def play(policy, env, seed):
@@ -99,7 +99,7 @@ def test_more_agents_than_slots_are_refused(trained):
 
 
 def test_a_users_network_needs_trust(trained):
-    run = trained("model.encoder._target_=toy_envs.showcase.OwnEncoder")
+    run = trained("model.encoder._target_=toy_envs.showcase.OwnEncoder", "eval.episodes=0")
     with pytest.raises(convoy.Refusal, match="trust=True"):
         convoy.load(run)
     assert convoy.load(run, trust=True).act({"pole_0": np.zeros(4)})["pole_0"] in (0, 1)

@@ -17,6 +17,7 @@ from convoy.export.graph import ExportGraph
 from convoy.launch import modes
 from convoy.models.policies import Actor
 from convoy.plugin import EnvPlugin, plugin_of
+from convoy.reports.records import find_runs
 from convoy_envs.batch_env import EnvSpec, Sight
 from toy_envs.showcase import Showcase
 
@@ -103,9 +104,7 @@ def test_the_plug_in_follows_each_evaluation_and_replaces_keys(trained, capsys):
 
 def test_a_report_imports_a_users_plug_in_only_with_trust(trained, capsys):
     run = trained(*OWN)
-    capsys.readouterr()
-    modes.report([f"runs='{run}'"])
-    assert "rigged" not in capsys.readouterr().out
+    assert [type(it.plugin) for it in find_runs(run)] == [EnvPlugin]
     modes.report([f"runs='{run}'", "trust=true"])
     assert "two_step env.town=north: the draw was rigged under algo=ppo; random" in capsys.readouterr().out
 

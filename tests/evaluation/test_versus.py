@@ -14,6 +14,7 @@ import convoy
 from convoy import cli
 from convoy.evaluation.tournament import ratings
 from convoy.runs.scores import share_interval
+from evaluation.test_load import POLES
 from runs.tools import Child, command, rows, saved, summary, train
 from toy_envs.duels import HANDS
 from toy_envs.matrix import overrides as matrix_game
@@ -92,9 +93,8 @@ def test_load_samples_a_mixed_strategy_and_gives_its_probabilities(tmp_path):
     assert json.loads((tmp_path / "eval/summary.json").read_text())["eval"]["exploitability"] == pytest.approx(1 / 3)
 
 
-def test_probabilities_do_not_advance_the_memory(tmp_path):
-    train(tmp_path, "env=cartpole", "model=gru", "stop.iterations=1")
-    policy = convoy.load(tmp_path)
+def test_probabilities_do_not_advance_the_memory(trained):
+    policy = convoy.load(trained(*POLES))
     seen = {policy.agents[0]: np.ones(4, np.float32)}
     first, again = (policy.probabilities(seen)[policy.agents[0]] for _ in range(2))
     assert policy.act(seen)[policy.agents[0]] == first.argmax()
@@ -105,9 +105,11 @@ def test_probabilities_do_not_advance_the_memory(tmp_path):
 def test_fixed_opponents_teach_a_best_response(algo, hands, tmp_path):
     keys = [f"algo={algo}", "opponents=fixed", f"opponents.runs=[{hands}/scissors]", "algo.lr=0.02", "model.hidden=[8]"]
     keys += ["env.copies=64", "algo.minibatches=1" if algo == "ppo" else "algo.updates=2"]
-    result = train(tmp_path, *HANDS, *keys, "stop.iterations=40", "eval.episodes=8", "eval.greedy=true")
+    keys += ["algo.entropy=0", "algo.pull=0"] if algo == "ppo" else ["algo.epsilon=[[0,1],[1000,0.05]]"]
+    result = train(tmp_path, *HANDS, *keys, "stop.iterations=30", "eval.episodes=8", "eval.greedy=true")
     assert result["eval"]["versus"]["scissors"]["return"] == 2
-    assert rows(tmp_path)[-1]["train/versus/win"] > 0.2
+    # Random play wins a third of its games against scissors.
+    assert np.mean([row["train/versus/win"] for row in rows(tmp_path)[-3:]]) > 0.8
 
 
 @pytest.mark.parametrize(

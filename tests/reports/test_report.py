@@ -18,6 +18,7 @@ from convoy.reports.caveats import left_out, warnings_about
 from convoy.reports.comparison import Entrant, environments, pool
 from convoy.reports.figures import GroupColours, draw_curves, draw_efficiency
 from convoy.reports.labels import label
+from convoy.reports.marl_eval import as_marl_eval
 from convoy.reports.records import Record, find_runs
 from convoy.reports.text import for_latex, for_spreadsheet
 
@@ -66,13 +67,13 @@ def sweep(tmp_path_factory):
     scores = {"ppo": ([2, 4, 6, 10], [20, 24, 28, 40]), HOSTILE: ([1, 2, 3, 8], [28, 44, 48, 52])}
     for algo, (returns, delays) in scores.items():
         for seed in range(4):
-            write_run(root / f"a/{algo}{seed}", "game", algo, seed, returns[seed], 0)
+            write_run(root / f"a/{algo}{seed}", "arena", algo, seed, returns[seed], 0)
             write_run(root / f"b/{algo}{seed}", "@town", algo, seed, delays[seed], 60, "delay", "min")
     for seed, status in enumerate(["refused", "failed", "interrupted", "running"], start=4):
-        write_run(root / status, "game", "ppo", seed, 1000, 0, status=status, error=HOSTILE)
-    write_run(root / "torn", "game", "ppo", 9, 1000, 0)
+        write_run(root / status, "arena", "ppo", seed, 1000, 0, status=status, error=HOSTILE)
+    write_run(root / "torn", "arena", "ppo", 9, 1000, 0)
     (root / "torn/summary.json").write_text("{")
-    modes.report([f"runs='{root}'"])
+    modes.report([f"runs='{root}'", "report.labels.arena=game"])
     return root
 
 
@@ -91,6 +92,7 @@ def test_the_bootstrap_draws_within_each_environment():
     # From 0, 0, 0, 0, 9: four or more of five are 9 in 0.7%, and three or more in 5.8%, for a middle of 0, 9, 9.
     assert statistics.pooled_iqm(arrays([0, 0, 0, 0, 9])) == (0, 0, 6)
     assert statistics.pooled_iqm(arrays([7])) == (7, None, None)
+    assert statistics.pooled_iqm(arrays([9], [0, 3])) == (4, 3, 5)  # a lone seed is in every draw, once
 
 
 def test_the_probability_of_improvement_counts_ties_as_half_and_environments_alike():
@@ -124,8 +126,10 @@ def test_the_efficiency_curve_pools_the_normalised_evaluations(sweep):
 def test_marl_evals_file_has_each_runs_evaluations_and_final_score(tmp_path):
     for seed, score in enumerate([8, 4]):
         write_run(tmp_path / str(seed), "Game", "ppo", seed, score, 0)
-    modes.report([f"runs='{tmp_path}'", "report.labels.ppo=IPPO"])
-    runs = json.loads((tmp_path / "marl_eval.json").read_text())["convoy"]["game"]["IPPO"]
+    found = find_runs(tmp_path)
+    runs = as_marl_eval(environments(found, label(found, None).renamed({"ppo": "IPPO"}), USUAL))["convoy"]["game"][
+        "IPPO"
+    ]
     assert list(runs) == ["run_1", "run_2"]
     assert runs["run_2"] == {
         "step_1": {"step_count": 20, "return": [2]},
@@ -142,20 +146,19 @@ def test_a_diverged_seed_counts_as_the_worst_and_a_delay_reaches_marl_eval_negat
     log = tmp_path / "risky2/metrics.jsonl"
     log.write_text("".join(log.read_text().splitlines(keepends=True)[:3]))  # it got as far as 20 of 40 steps
 
-    modes.report([f"runs='{tmp_path}'"])
-    table = csv.DictReader((tmp_path / "report.csv").read_text().splitlines())
+    runs = find_runs(tmp_path)
+    (env,) = environments(runs, label(runs, None), USUAL)
+    table = csv.DictReader(tables.as_csv([env.contest]).splitlines())
     figures = [(row["group"], row["runs"], float(row["iqm"]), row["diverged"]) for row in table]
-    tasks = json.loads((tmp_path / "marl_eval.json").read_text())["convoy"]
+    tasks = as_marl_eval([env])["convoy"]
     assert figures[:2] == [("algo=steady", "3", 30, "0"), ("algo=risky", "3", (20 + 20 + 80) / 3, "1")]
-    assert "algo=risky & 3 (1 diverged) & 40.00" in (tmp_path / "report.tex").read_text()
+    assert "algo=risky & 3 (1 diverged) & 40.00" in tables.as_latex([env.contest])
     assert tasks["town"]["algo=steady"]["run_1"]["step_2"] == {"step_count": 40, "negative_delay": [-30]}
     assert tasks["town"]["algo=risky"]["run_3"] == {
         "step_1": {"step_count": 20, "negative_delay": [-50]},
         "step_2": {"step_count": 40, "negative_delay": [-80]},
         "absolute_metrics": {"negative_delay": [-80]},
     }
-    runs = find_runs(tmp_path)
-    (env,) = environments(runs, label(runs, None), USUAL)
     for of_evaluations in (False, True):
         steady, risky = draw_curves(env, GroupColours(list(env.groups)), of_evaluations).axes[0].lines[:2]
         assert (steady.get_ydata()[-1], risky.get_ydata()[-1]) == pytest.approx((30, 40))
@@ -234,6 +237,7 @@ def test_the_table_has_the_scores_worked_out_by_hand(sweep):
 def test_latex_and_figures_are_written(sweep):
     assert "algo=ppo & 4 & 26.00 & [20.00, 40.00] & 28.00 \\\\" in (sweep / "report.tex").read_text()
     assert r"\$\textbackslash{}frac\{a\$ \& 100\% & 4" in (sweep / "report.tex").read_text()
+    assert set(json.loads((sweep / "marl_eval.json").read_text())["convoy"]) == {"game", "@town"}
     figures = sorted((sweep / "report_figures").iterdir())
     pooled, each = ["efficiency", "improvement", "profiles", "scores"], ["curves", "evaluations", "scores"]
     assert [file.stem.rpartition("-")[2] for file in figures] == pooled + 2 * each
@@ -347,7 +351,7 @@ def test_a_group_that_misses_an_environment_is_not_pooled():
 
 
 def test_a_real_run_is_read(trained):
-    run = trained("env=two_step", "checkpoint.seconds=0", "algo.lr=0.01")
+    run = trained("env=two_step")
     (found,) = find_runs(run.parent)
     last = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])
     assert found.curve("return")[-1].tolist() == [192, last["seconds"], last["train/return"]]

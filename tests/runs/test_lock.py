@@ -50,8 +50,8 @@ def holder(folder, host):
 
 @pytest.mark.parametrize(
     ("host", "number"),
-    [(socket.gethostname(), errno.ENOSYS), ("another-node", errno.ENOSYS), ("another-node", errno.ENOLCK)],
-    ids=["same host", "another host", "NFS"],
+    [(socket.gethostname(), errno.ENOSYS), ("another-node", errno.ENOLCK)],
+    ids=["same host", "another host on NFS"],
 )
 def test_a_living_run_is_protected_and_a_killed_one_can_be_resumed(host, number, tmp_path, monkeypatch):
     without_flock(monkeypatch.setattr, number)

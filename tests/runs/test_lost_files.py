@@ -14,6 +14,8 @@ import convoy
 from convoy import cli
 from runs.tools import command, iterations, rows, saved, summary, train
 
+EVALUATED = "env=two_step", "eval.episodes=1"
+
 
 def contents(folder):
     return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
@@ -35,7 +37,7 @@ def read_only(folder):
 
 
 def test_an_unnamed_evaluation_keeps_the_one_that_it_replaces(tmp_path):
-    train(tmp_path, "eval.episodes=1")
+    train(tmp_path, *EVALUATED)
     for episodes in (2, 3):
         assert cli.main(["mode=eval", f"run_dir={tmp_path}", f"eval.episodes={episodes}"]) == 0
     files = [*sorted(tmp_path.glob("evals/*/summary.json")), tmp_path / "eval/summary.json"]
@@ -44,14 +46,14 @@ def test_an_unnamed_evaluation_keeps_the_one_that_it_replaces(tmp_path):
 
 
 def test_a_finished_run_without_its_checkpoints_is_left_as_it_is(tmp_path, capsys):
-    result = train(tmp_path, "eval.episodes=1")
+    result = train(tmp_path, *EVALUATED)
     shutil.rmtree(tmp_path / "checkpoints")
     before = contents(tmp_path)
-    assert train(tmp_path, "eval.episodes=1") == result
+    assert train(tmp_path, *EVALUATED) == result
     assert "use a new run_dir" in capsys.readouterr().out
     for change in ("stop.iterations=9", "eval.episodes=2"):
         with pytest.raises(convoy.Refusal, match="no checkpoint left"):
-            train(tmp_path, "eval.episodes=1", change)
+            train(tmp_path, *EVALUATED, change)
     assert contents(tmp_path) == before
 
 
@@ -94,7 +96,7 @@ class Meddler(convoy.Callback):
 def test_a_run_that_has_lost_its_folder_stops_with_one_sentence(deed, said, hook, tmp_path, capsys):
     keys = [f"callbacks.it.{it}" for it in (f"_target_={__name__}.Meddler", f"deed={deed}", f"hook={hook}")]
     with Meddler.stack:
-        assert cli.main(command(tmp_path / "run", *keys, "eval.episodes=1")) == 1
+        assert cli.main(command(tmp_path / "run", *keys, *EVALUATED)) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert said in line
     assert (tmp_path / "run").exists() == (deed != "rename")
@@ -119,6 +121,7 @@ class TermAt(convoy.Callback):
 @pytest.mark.parametrize("iteration", [2, 3])
 def test_an_evaluation_that_a_signal_cut_short_is_made_up_for(iteration, tmp_path):
     keys = "algo.batch_size=512", "env.copies=8", "eval.every_env_steps=1024", "eval.selection_episodes=4"
+    keys += ("eval.max_steps=60",)
     keys += (f"callbacks.it._target_={__name__}.TermAt", "eval.episodes=2")
     whole = train(tmp_path / "whole", *keys)
     TermAt.iteration = iteration

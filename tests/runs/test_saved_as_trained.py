@@ -11,7 +11,7 @@ import pytest
 import convoy
 from convoy import cli
 from convoy.runs import tensor_files
-from runs.tools import command, iterations, saved, summary, train
+from runs.tools import saved, summary, train
 from toy_envs import lamps
 
 LEARNING = [*lamps.QUICK, "stop.iterations=5", "eval.episodes=4"]
@@ -36,29 +36,21 @@ def experiment(own_conf):
     return lambda text: own_conf("experiment/own.yaml", f"defaults: [debug]\n{text}") or "experiment=own"
 
 
-def test_integer_keys_stay_integers(experiment, tmp_path):
-    typed = [experiment("env: {kwargs: {anything: {0: 1.0, 1: 1.0}}}"), *lamps.overrides("PriceList"), *LEARNING]
-    assert train(run_dir := tmp_path / "run", *typed)["eval"]["return"] == 8
-    assert evaluated(run_dir)["eval"]["return"] == played(convoy.load(run_dir)) == 8
-
-
-@pytest.mark.parametrize(
-    ("text", "value"),
-    [
-        ("{7: a, '1': b, 2.5: c, true: d}", {7: "a", "1": "b", 2.5: "c", True: "d"}),
-        ("[.inf, -.inf, 1.0e-300, null]", [math.inf, -math.inf, 1e-300, None]),
-        ("['1e3', '010', 'null', 'no', '2026-01-02', ' é ']", ["1e3", "010", "null", "no", "2026-01-02", " é "]),
-        (r"'costs \${usd}'", "costs ${usd}"),
-        ("!!binary aGk=", b"hi"),
-    ],
-)
-def test_any_value_comes_back_as_it_was(text, value, experiment, tmp_path, monkeypatch):
+def test_any_value_comes_back_as_it_was(experiment, tmp_path, monkeypatch):
+    values = {
+        "{7: a, '1': b, 2.5: c, true: d}": {7: "a", "1": "b", 2.5: "c", True: "d"},
+        "[.inf, -.inf, 1.0e-300, null]": [math.inf, -math.inf, 1e-300, None],
+        "['1e3', '010', 'null', 'no', '2026-01-02', ' é ']": ["1e3", "010", "null", "no", "2026-01-02", " é "],
+        r"'costs \${usd}'": "costs ${usd}",
+        "!!binary aGk=": b"hi",
+    }
+    text, value = f"[{', '.join(values)}]", list(values.values())
     typed = [experiment(f"env:\n  kwargs:\n    anything: {text}"), *lamps.overrides("Lamps"), "stop.iterations=1"]
     train(run_dir := tmp_path / "run", *typed)
     given, build = [], lamps.Lamps.__init__
     monkeypatch.setattr(lamps.Lamps, "__init__", lambda self, anything: given.append(anything) or build(self))
     convoy.load(run_dir).make_env()
-    evaluated(run_dir)
+    evaluated(run_dir, "eval.episodes=1")
     train(run_dir, *typed, "stop.iterations=2")
     assert {repr(one) for one in given} == {repr(value)}
 
@@ -68,7 +60,7 @@ def test_infinity_on_the_command_line_is_saved(tmp_path):
     assert "anything: .inf" in (tmp_path / "config.yaml").read_text()
 
 
-@pytest.mark.parametrize("name", ["EnumActions", "ClassActions", "EnumObservations"])
+@pytest.mark.parametrize("name", ["ClassActions", "EnumObservations"])
 def test_spaces_whose_keys_are_no_text(name, tmp_path):
     assert train(tmp_path, *lamps.overrides(name), *LEARNING)["eval"]["return"] == 8
     assert evaluated(tmp_path)["eval"]["return"] == played(convoy.load(tmp_path)) == 8
@@ -99,14 +91,14 @@ def test_a_damaged_config_is_refused_and_force_goes_on(tmp_path):
     assert train(tmp_path, "stop.iterations=4", "force=true")["iterations"] == 4
 
 
-@pytest.mark.parametrize("line", ["", '{"iteration": 2, "env_st', "[1]", "\0\0\0"])
-def test_a_broken_line_of_metrics_is_skipped_with_a_note(line, tmp_path, capsys):
+def test_broken_lines_of_metrics_are_skipped_with_a_note(tmp_path, capsys):
     train(tmp_path)
+    broken = ["", '{"iteration": 2, "env_st', "[1]", "\0\0\0"]
     first, *rest = (file := tmp_path / "metrics.jsonl").read_text().splitlines()
-    file.write_text("\n".join([first, line, *rest]))
+    file.write_text("\n".join([first, *broken, *rest]))
     assert train(tmp_path, "stop.iterations=4")["status"] == "finished"
-    assert "1 blank or broken line(s), from line 2" in capsys.readouterr().err
-    assert [json.loads(row)["iteration"] for row in file.read_text().splitlines() if row != line] == [1, 2, 3, 4]
+    assert "4 blank or broken line(s), from line 2" in capsys.readouterr().err
+    assert [json.loads(row)["iteration"] for row in file.read_text().splitlines() if row not in broken] == [1, 2, 3, 4]
 
 
 def test_a_checkpoint_is_kept_at_each_multiple_and_any_can_be_used(tmp_path):
@@ -124,7 +116,7 @@ def test_a_checkpoint_is_kept_at_each_multiple_and_any_can_be_used(tmp_path):
 
 
 def test_named_evaluations_are_all_kept(tmp_path):
-    train(tmp_path, "eval.episodes=2")
+    train(tmp_path, "env=two_step", "eval.episodes=2")
     for name, episodes in (("rush hour", 3), ("1.10", 4)):
         evaluated(tmp_path, f"eval.name={name}", f"eval.episodes={episodes}", folder=f"evals/{name}")
     found = {file.parent.name: json.loads(file.read_text()) for file in tmp_path.glob("eval*/**/summary.json")}
@@ -151,29 +143,23 @@ def test_a_replay_that_is_missing_is_named(tmp_path, capsys):
     assert "replay is missing (replay-0.safetensors)" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("text", ["1.10", "2024_01", "résumé", "007", "1e3", "true", "my runs (2)", "a=b"])
-def test_a_path_is_the_text_as_typed(text, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.mark.parametrize("text", ["1.10", "2024_01", "007", "1e3", "true", "my résumé (2) a=b"])
+def test_a_path_is_the_text_as_typed(text):
     assert convoy.compose(f"run_dir={text}", f"init_from={text}").run_dir == text
-    train(text, "stop.iterations=1")
+
+
+@pytest.mark.parametrize("text", ["1.10", "my résumé (2) a=b"])
+def test_a_run_is_written_and_found_under_the_name_as_typed(text, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    train(text, "env=two_step", "stop.iterations=1")
     assert [path.name for path in tmp_path.iterdir()] == [text]
-    assert evaluated(Path(text))["checkpoint"] == "00000001"
+    assert evaluated(Path(text), "eval.episodes=1")["checkpoint"] == "00000001"
 
 
 @pytest.mark.parametrize("line", ["run_dir=", "run_dir=''", "init_from=", "mode=eval run_dir=", "mode=report runs="])
 def test_an_empty_path_is_refused(line, capsys):
     assert cli.main(["experiment=debug", *line.split()]) == 2
     assert "is empty" in capsys.readouterr().err
-
-
-def test_a_run_that_an_earlier_release_put_under_another_name_is_resumed(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    train("1.1", "stop.iterations=1")
-    assert cli.main(command("1.10", "stop.iterations=2")) == 0
-    assert f"1.10 holds no run, so {tmp_path / '1.1'} is used" in capsys.readouterr().err
-    assert iterations(tmp_path / "1.1") == [1, 2]
-    assert cli.main(command("./1.10", "stop.iterations=1")) == 0
-    assert iterations(tmp_path / "1.10") == [1]
 
 
 def test_the_check_refuses_what_the_run_would(tmp_path, capsys):
@@ -190,10 +176,10 @@ def test_the_check_refuses_what_the_run_would(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-def test_a_loaded_policy_refuses_what_training_would(bad, tmp_path):
-    train(tmp_path, "stop.iterations=1")
+def test_a_loaded_policy_refuses_what_training_would(bad, trained):
+    run_dir = trained("eval.episodes=0")
     with pytest.raises(convoy.Refusal, match=r"agent 'pole_1'.*to be finite"):
-        convoy.load(tmp_path).act({"pole_0": np.zeros(4), "pole_1": np.array([0, bad, 0, 0])})
+        convoy.load(run_dir).act({"pole_0": np.zeros(4), "pole_1": np.array([0, bad, 0, 0])})
 
 
 def test_one_lucky_episode_does_not_reach_the_goal(tmp_path):

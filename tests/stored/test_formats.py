@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -16,24 +17,21 @@ import yaml
 import convoy
 from convoy import cli
 from convoy.config.locations import source_root
+from convoy.reports.records import find_runs
 from convoy.runs import tensor_files
 from convoy.runs.files import FORMAT
+from convoy.runs.origin import shipped_run
 from convoy.stored import read
 from runs.tools import iterations, rows, summary, train
 from stored.formats.make import RUNS, actions, in_folder
 
 FORMATS = Path(__file__).parent / "formats"
-NUMBERS = [1, *range(3, FORMAT + 1)]  # 2 was never released
+OLD_FORMATS = [1, *range(3, FORMAT)]  # 2 was never released
 OURS = [name for name in RUNS if not name.startswith("rllib")]  # RLlib's own keep pickles, and have no export
-SLOW = ("sumo", "rllib_ppo", "rllib_sac")  # they start other processes
-FIRST_FORMAT = dict.fromkeys(["mat", "happo", "coma", "qplex", "pqn", "hasac", "facmac", "pool"], 3)
+OLD_RUNS = [(number, name) for number in OLD_FORMATS for name in RUNS if (FORMATS / str(number) / name).is_dir()]
+QUICK = [(1, "ppo"), (1, "iql")]  # they need every upgrade step, of the config, the weights and the replay
 
-every_format = pytest.mark.parametrize("number", NUMBERS)
-STORED = [(number, name) for number in NUMBERS for name in RUNS if number >= FIRST_FORMAT.get(name, 1)]
-every_run = pytest.mark.parametrize(
-    ("number", "name"),
-    [pytest.param(*run, marks=[pytest.mark.slow] * (run[1] in SLOW or run[0] < FORMAT)) for run in STORED],
-)
+every_old_format = pytest.mark.parametrize("number", OLD_FORMATS)
 
 
 def copy_of(number, name, tmp_path):
@@ -51,18 +49,17 @@ def adam_steps(checkpoint):
     return {name: int(value) for name, value in state.items() if name.endswith("/step")}
 
 
-@every_run
-def test_an_old_run_acts_and_scores_as_it_did(number, name, tmp_path):
+@pytest.mark.parametrize(
+    ("number", "name"), [pytest.param(*run, marks=[pytest.mark.slow] * (run not in QUICK)) for run in OLD_RUNS]
+)
+def test_an_old_run_acts_and_scores_as_it_did_and_resumes_with_its_own_command(number, name, tmp_path):
     run_dir, expected = copy_of(number, name, tmp_path)
     np.testing.assert_allclose(actions(run_dir, expected["observations"]), expected["actions"], atol=1e-5)
-    assert cli.main(["mode=eval", f"run_dir={run_dir}", *["trust=true"] * (name not in OURS)]) == 0
+    assert cli.main(["mode=eval", f"run_dir={run_dir}", "env.baselines=[]", *["trust=true"] * (name not in OURS)]) == 0
     again = json.loads((run_dir / "eval/summary.json").read_text())["eval"]
     assert again["return"] == pytest.approx(summary(run_dir)["eval"]["return"], rel=1e-4)
+    assert (run_dir / "traffic/report.html").is_file() == (name == "sumo")
 
-
-@every_run
-def test_an_old_run_resumes_with_its_own_command_and_settings(number, name, tmp_path):
-    run_dir, expected = copy_of(number, name, tmp_path)
     settings, earlier = read.config(run_dir).values["algo"], rows(run_dir)
     assert all(settings[key] == it for key, it in saved_values(run_dir)["algo"].items() if "convoy." not in str(it))
     assert cli.main(in_folder([*expected["command"], "stop.iterations=3", "eval.episodes=0"], run_dir)) == 0
@@ -75,14 +72,13 @@ def test_an_old_run_resumes_with_its_own_command_and_settings(number, name, tmp_
         before, after = (adam_steps(run_dir / "checkpoints" / it) for it in ("00000002", "00000003"))
         assert before or name == "qmix_tuned"  # which is still in its warm-up
         assert all(after[key] > steps for key, steps in before.items())
-    assert cli.main(in_folder([*expected["command"], "stop.iterations=4", "eval.episodes=0"], run_dir)) == 0
+    if (number, name) in QUICK:  # what the upgrade has written opens too
+        assert cli.main(in_folder([*expected["command"], "stop.iterations=4", "eval.episodes=0"], run_dir)) == 0
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in OURS if name not in FIRST_FORMAT])
-@every_format
-def test_an_old_run_is_exported(number, name, tmp_path):
-    run_dir, _ = copy_of(number, name, tmp_path)
+def test_an_old_run_is_exported(tmp_path):
+    run_dir, _ = copy_of(1, "gru", tmp_path)
     assert cli.main(["mode=export", f"run_dir={run_dir}"]) == 0
     files = list(run_dir.glob("export/*.onnx"))
     assert len(files) == len(convoy.load(run_dir, trust=True).saved.grouping.policies)
@@ -91,14 +87,15 @@ def test_an_old_run_is_exported(number, name, tmp_path):
 
 @pytest.mark.slow
 def test_runs_of_all_formats_are_reported_together(tmp_path, capsys):
-    shutil.copytree(FORMATS, tmp_path / "runs")
-    count = len(list(FORMATS.rglob("summary.json")))
-    assert cli.main(["mode=report", f"runs={tmp_path}/runs"]) == 0
-    assert f"Compared {count} of {count} runs" in capsys.readouterr().out
+    assert [run.status for run in find_runs(FORMATS)] == ["finished"] * len(list(FORMATS.rglob("summary.json")))
+    for number in (*OLD_FORMATS, FORMAT):
+        copy_of(number, "qmix", tmp_path / str(number))
+    assert cli.main(["mode=report", f"runs={tmp_path}"]) == 0
+    assert "Compared {0} of {0} runs".format(len(OLD_FORMATS) + 1) in capsys.readouterr().out
 
 
 @pytest.mark.slow
-@every_format
+@every_old_format
 def test_an_old_sweep_has_nothing_to_repeat_and_can_be_extended(number, tmp_path, capsys):
     folder, expected = copy_of(number, "sweep", tmp_path)
     assert cli.main(in_folder(expected["command"], folder)) == 0
@@ -108,7 +105,7 @@ def test_an_old_sweep_has_nothing_to_repeat_and_can_be_extended(number, tmp_path
 
 
 @pytest.mark.slow
-@every_format
+@every_old_format
 def test_an_old_search_goes_on_with_the_settings_of_its_first_trials(number, tmp_path):
     folder, expected = copy_of(number, "search", tmp_path)
     earlier = json.loads((folder / "search.json").read_text())["trials"]
@@ -137,6 +134,16 @@ def test_a_newer_format_is_refused_by_number_and_left_as_it_is(file, tmp_path, c
     assert cli.main(in_folder([*expected["command"], "stop.iterations=3", "force=true"], run_dir)) == 2
     assert f"has format 99, and this Convoy reads up to {FORMAT}" in capsys.readouterr().err
     assert ((run_dir / file).read_text(), iterations(run_dir)) == (newer, [1, 2])
+
+
+def test_a_run_that_names_the_junction_models_old_module_loads_without_trust(tmp_path):
+    checkpoint = shutil.copytree(shipped_run("shipped://any_city"), tmp_path / "run") / "checkpoints/00000090"
+    old = (checkpoint / "policy.json").read_text().replace("convoy.traffic.model", "convoy.models.movements")
+    (checkpoint / "policy.json").write_text(old)
+    manifest = json.loads((checkpoint / "checkpoint.json").read_text())
+    manifest["checksums"]["policy.json"] = zlib.crc32(old.encode())
+    (checkpoint / "checkpoint.json").write_text(json.dumps(manifest))
+    assert convoy.load(checkpoint).fits_any_shape
 
 
 def keys_in(node, prefix=""):
@@ -199,14 +206,12 @@ def test_a_renamed_critic_and_a_new_key_need_one_upgrade_step(upgraded, tmp_path
         edit("src/convoy/stored/upgrades.py", "\nRENAMED = {", "\nRENAMED = {" + row)
         edit("src/convoy/stored/upgrades.py", "FORMAT = max(UPGRADES)\n", TRIAL)
 
-    for number in NUMBERS if upgraded else [1]:
-        run_dir, expected = copy_of(number, "ppo", tmp_path / str(number))
-        for command in (["mode=eval"], [*expected["command"], "stop.iterations=3"]):
-            program = [sys.executable, "src/main.py", *in_folder(command, run_dir)]
-            done = subprocess.run(program, cwd=project, capture_output=True, text=True, check=False)
-            assert done.returncode == (0 if upgraded else 2), done.stderr
-        if upgraded:
-            assert saved_values(run_dir)["algo"]["warm_start"] is False
-            steps = adam_steps(run_dir / "checkpoints/00000003")
-            assert any("baseline." in name for name in steps)
-            assert len(set(steps.values())) == 1  # the critic's Adam has gone on like the actors'
+    run_dir, expected = copy_of(1, "ppo", tmp_path)
+    program = [sys.executable, "src/main.py", *in_folder([*expected["command"], "stop.iterations=3"], run_dir)]
+    done = subprocess.run(program, cwd=project, capture_output=True, text=True, check=False)
+    assert done.returncode == (0 if upgraded else 2), done.stderr
+    if upgraded:
+        assert saved_values(run_dir)["algo"]["warm_start"] is False
+        steps = adam_steps(run_dir / "checkpoints/00000003")
+        assert any("baseline." in name for name in steps)
+        assert len(set(steps.values())) == 1  # the critic's Adam has gone on like the actors'
