@@ -12,11 +12,12 @@ from pettingzoo import AECEnv
 
 import convoy
 
-POLES = ("env=cartpole", "model=gru", "algo.lr=0.01")
+POLES = ("env=cartpole", "model=gru", "algo.lr=0.01", "env.baselines=[]")
+BRIEF = "stop.iterations=1", "algo.epochs=1", "env.baselines=[]"
 
 
 def toy(factory, *keys):
-    return ("env=custom", f"env.factory=toy_envs.factories.{factory}", "model=gru", "eval.episodes=4", *keys)
+    return ("env=custom", f"env.factory=toy_envs.factories.{factory}", "model=gru", "eval.episodes=4", *BRIEF, *keys)
 
 
 def play(policy, env, seed):

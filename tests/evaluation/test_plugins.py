@@ -24,7 +24,7 @@ from toy_envs.showcase import Showcase
 HERE = "evaluation.test_plugins"
 LOTTERY = "env=two_step", f"env._target_={HERE}.Lottery", "+env.pay=1", "+env.town=north", "+env.luck=2"
 MODEL = f"model.encoder._target_={HERE}.SumEncoder", f"model.policy._target_={HERE}.Picker", "model.agent_id=false"
-OWN = *LOTTERY, *MODEL, "model.normalise_observations=false"
+OWN = *LOTTERY, *MODEL, "model.normalise_observations=false", "stop.iterations=1"
 
 
 class LotteryPlugin(EnvPlugin):

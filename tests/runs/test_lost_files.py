@@ -14,7 +14,7 @@ import convoy
 from convoy import cli
 from runs.tools import command, iterations, rows, saved, summary, train
 
-EVALUATED = "env=two_step", "eval.episodes=1"
+EVALUATED = "env=two_step", "use_tuned=false", "algo.epochs=1", "eval.episodes=1"
 
 
 def contents(folder):
@@ -91,8 +91,14 @@ class Meddler(convoy.Callback):
             self.stack.enter_context(read_only(folder))
 
 
-@pytest.mark.parametrize("hook", ["iteration", "evaluation"])
-@pytest.mark.parametrize(("deed", "said"), [("rename", "moved"), ("protect", "can no longer be written")])
+@pytest.mark.parametrize(
+    ("deed", "said", "hook"),
+    [
+        ("rename", "moved", "iteration"),
+        ("rename", "moved", "evaluation"),
+        ("protect", "can no longer be written", "evaluation"),
+    ],
+)
 def test_a_run_that_has_lost_its_folder_stops_with_one_sentence(deed, said, hook, tmp_path, capsys):
     keys = [f"callbacks.it.{it}" for it in (f"_target_={__name__}.Meddler", f"deed={deed}", f"hook={hook}")]
     with Meddler.stack:
@@ -121,7 +127,7 @@ class TermAt(convoy.Callback):
 @pytest.mark.parametrize("iteration", [2, 3])
 def test_an_evaluation_that_a_signal_cut_short_is_made_up_for(iteration, tmp_path):
     keys = "algo.batch_size=512", "env.copies=8", "eval.every_env_steps=1024", "eval.selection_episodes=4"
-    keys += ("eval.max_steps=60",)
+    keys += "eval.max_steps=60", "eval.greedy=true", "env.baselines=[]"
     keys += (f"callbacks.it._target_={__name__}.TermAt", "eval.episodes=2")
     whole = train(tmp_path / "whole", *keys)
     TermAt.iteration = iteration

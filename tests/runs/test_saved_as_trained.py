@@ -14,6 +14,8 @@ from convoy.runs import tensor_files
 from runs.tools import saved, summary, train
 from toy_envs import lamps
 
+BRIEF = "use_tuned=false", "algo.epochs=1", "algo.minibatches=1"  # where it does not matter what is learned
+BASE = "eval.episodes=0", "use_tuned=true"  # with these, `trained` gives the run that `train` would
 LEARNING = [*lamps.QUICK, "stop.iterations=5", "eval.episodes=4"]
 
 
@@ -73,40 +75,40 @@ def test_a_policy_with_enums_for_keys_is_exported(tmp_path):
     assert "Hand.LEFT" in (tmp_path / "export/shared.json").read_text()
 
 
-def test_results_without_checkpoints_are_not_overwritten_by_another_config(tmp_path):
-    train(tmp_path)
-    shutil.rmtree(tmp_path / "checkpoints")
-    before = summary(tmp_path)
+def test_results_without_checkpoints_are_not_overwritten_by_another_config(trained):
+    run_dir = trained(*BASE)
+    shutil.rmtree(run_dir / "checkpoints")
+    before = summary(run_dir)
     with pytest.raises(convoy.Refusal, match=r"no checkpoint left.*seed was 0 and is now 1.*force=true"):
-        train(tmp_path, "seed=1")
-    assert summary(tmp_path) == before
-    assert train(tmp_path, "seed=1", "force=true")["id"] != before["id"]
+        train(run_dir, "seed=1")
+    assert summary(run_dir) == before
+    assert train(run_dir, "seed=1", "force=true")["id"] != before["id"]
 
 
-def test_a_damaged_config_is_refused_and_force_goes_on(tmp_path):
-    train(tmp_path)
-    (tmp_path / "config.yaml").write_text("env: [")
+def test_a_damaged_config_is_refused_and_force_goes_on(trained):
+    run_dir = trained(*BASE)
+    (run_dir / "config.yaml").write_text("env: [")
     with pytest.raises(convoy.Refusal, match=r"damaged.*force=true"):
-        train(tmp_path, "stop.iterations=4")
-    assert train(tmp_path, "stop.iterations=4", "force=true")["iterations"] == 4
+        train(run_dir, "stop.iterations=4")
+    assert train(run_dir, "stop.iterations=4", "force=true")["iterations"] == 4
 
 
-def test_broken_lines_of_metrics_are_skipped_with_a_note(tmp_path, capsys):
-    train(tmp_path)
+def test_broken_lines_of_metrics_are_skipped_with_a_note(trained, capsys):
+    run_dir = trained(*BASE)
     broken = ["", '{"iteration": 2, "env_st', "[1]", "\0\0\0"]
-    first, *rest = (file := tmp_path / "metrics.jsonl").read_text().splitlines()
+    first, *rest = (file := run_dir / "metrics.jsonl").read_text().splitlines()
     file.write_text("\n".join([first, *broken, *rest]))
-    assert train(tmp_path, "stop.iterations=4")["status"] == "finished"
+    assert train(run_dir, "stop.iterations=4")["status"] == "finished"
     assert "4 blank or broken line(s), from line 2" in capsys.readouterr().err
     assert [json.loads(row)["iteration"] for row in file.read_text().splitlines() if row not in broken] == [1, 2, 3, 4]
 
 
 def test_a_checkpoint_is_kept_at_each_multiple_and_any_can_be_used(tmp_path):
-    train(run_dir := tmp_path / "run", "stop.iterations=8", "checkpoint.keep=1", "checkpoint.keep_every=150")
+    train(run_dir := tmp_path / "run", "stop.iterations=8", "checkpoint.keep=1", "checkpoint.keep_every=150", *BRIEF)
     assert saved(run_dir) == [3, 5, 8]  # 192, 320 and 512 steps are the first at or past 150, 300 and 450
     folder = run_dir / "checkpoints/00000003"
     kept = tensor_files.load(folder / "policy.safetensors")["policies.0.head.output.weight"]
-    train(tmp_path / "heir", f"init_from={folder}", "algo.lr=0", "stop.iterations=1")
+    train(tmp_path / "heir", f"init_from={folder}", "algo.lr=0", "stop.iterations=1", *BRIEF)
     same = [convoy.load(run_dir, checkpoint=choice) for choice in (3, folder)]
     for policy in (*same, convoy.load(folder), convoy.load(tmp_path / "heir")):
         assert policy.saved.actors.policies[0].head.output.weight.equal(kept)
@@ -162,8 +164,8 @@ def test_an_empty_path_is_refused(line, capsys):
     assert "is empty" in capsys.readouterr().err
 
 
-def test_the_check_refuses_what_the_run_would(tmp_path, capsys):
-    train(run_dir := tmp_path / "run")
+def test_the_check_refuses_what_the_run_would(trained, tmp_path, capsys):
+    run_dir = trained(*BASE)
     for typed, said in (
         ([f"init_from={run_dir}", "model.hidden=[5]"], "differs in"),
         ([f"init_from={run_dir}", "algo=qmix"], "another family"),
@@ -177,14 +179,14 @@ def test_the_check_refuses_what_the_run_would(tmp_path, capsys):
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_a_loaded_policy_refuses_what_training_would(bad, trained):
-    run_dir = trained("eval.episodes=0")
+    run_dir = trained(*BASE)
     with pytest.raises(convoy.Refusal, match=r"agent 'pole_1'.*to be finite"):
         convoy.load(run_dir).act({"pole_0": np.zeros(4), "pole_1": np.array([0, bad, 0, 0])})
 
 
 def test_one_lucky_episode_does_not_reach_the_goal(tmp_path):
     """The first episode pays 80, and all others nothing: the first ten have a mean of 8."""
-    keys = [*lamps.overrides("Lucky"), "env.copies=1", "algo.batch_size=4", "stop.iterations=12"]
+    keys = [*lamps.overrides("Lucky"), "env.copies=1", "algo.batch_size=4", "stop.iterations=12", *BRIEF]
     assert train(tmp_path / "high", *keys, "stop.return=9")["stopped_by"] == "iterations"
     outcome = train(tmp_path / "low", *keys, "stop.return=0")
     assert (outcome["stopped_by"], outcome["iterations"]) == ("return", 10)

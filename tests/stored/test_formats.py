@@ -165,7 +165,8 @@ def layout_of(run_dir):
     return names
 
 
-@pytest.mark.parametrize("name", OURS)
+# A change to any other algorithm's names or keys already fails the test of its old runs.
+@pytest.mark.parametrize("name", ["ppo", "gru", "qmix", "mat", "hasac", "pool", "sumo"])
 def test_what_is_stored_changes_only_with_the_formats_number(name, tmp_path):
     """If this fails, add a step to stored/upgrades.py, and run formats/make.py."""
     train(tmp_path, *RUNS[name])

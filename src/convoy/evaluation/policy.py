@@ -67,7 +67,6 @@ class Policy:
         self.saved, self._recipe, self._greedy = saved, recipe, greedy
         self.agents, self.env, self.wrappers = saved.spec.agents, recipe.env, recipe.wrappers  # what it was trained on
         self.fits_any_shape = fits_any_shape(saved)  # whether it acts for agents with other spaces too
-        self.any_junction = self.fits_any_shape
         self._prepare()
 
     def make_env(self, **keys: Any) -> Any:

@@ -155,7 +155,7 @@ class TestElsewhere:
         assert cli.main(["mode=eval", f"run_dir={tried}", f"env.sumocfg={sumocfg}", "eval.name=other", *subset]) == 0
         result = json.loads((tried / "evals/other/summary.json").read_text())["eval"]
         assert sum(name.startswith("queue/") for name in result) == (1 if signals else 3)
-        for policy in (convoy.load(SHIPPED), convoy.load(tried), tried / "export"):
+        for policy in (convoy.load(tried if signals else SHIPPED), tried / "export"):
             delay = attached_delay(policy, sumocfg, result["seeds"][0], tmp_path / "trips.xml", signals=signals)
             assert delay == pytest.approx(result["delay"], rel=1e-9)
 

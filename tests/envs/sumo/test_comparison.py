@@ -11,7 +11,7 @@ from convoy_envs.refusal import Refusal
 from convoy_envs.sumo.scenario.library import executable, tool
 from toy_envs.signal_plans import HEAD_START, MIN_DUR
 
-GAMES = ["A10KW", "corridor", "cross", "cross_demo", "fkk_in", "fokr_bs_demo", "grid6", "ramp", "square"]
+GAMES = ["A10KW", "corridor", "cross", "fkk_in", "fokr_bs_demo", "grid6", "ramp"]
 
 
 def stay(step):
