@@ -6,8 +6,8 @@ import pytest
 
 from multinode.slurm_project import Project, daemons
 
-# Other tests run beside these. Ray would lower its workers' priority, and give a node only 30 s to start.
-os.environ.update(RAY_worker_niceness="0", RAY_raylet_start_wait_time_s="120")
+# Ray would lower its workers' priority, and they would starve beside the tests of another process.
+os.environ.update(RAY_worker_niceness="0")
 
 
 @pytest.fixture(scope="module")
