@@ -116,7 +116,8 @@ class Project:
         return set((self.path / "built").read_text().splitlines())
 
     def logs(self):
-        return "\n".join(log.read_text() for log in sorted(self.path.glob("outputs/**/*.out")))
+        patterns = "outputs/*.out", "outputs/sweep/slurm/*.out"  # not **, which trips when a snapshot is renamed
+        return "\n".join(log.read_text() for pattern in patterns for log in sorted(self.path.glob(pattern)))
 
     def wait_for(self, condition):
         deadline = time.monotonic() + PATIENCE
