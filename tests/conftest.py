@@ -7,7 +7,6 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["WANDB_MODE"] = "offline"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["SDL_VIDEODRIVER"] = "dummy"
-os.environ["SUBMITIT_LOG_LEVEL"] = "NOCONFIG"  # or importing submitit closes the streams that pytest captures
 
 import pytest
 from hypothesis import Phase, settings

@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from itertools import zip_longest
 from pathlib import Path
 
 import pytest
@@ -16,14 +17,23 @@ from harness import config_of
 MAIN = Path(__file__).parents[2] / "src" / "main.py"
 
 
-@pytest.mark.parametrize("group", GROUPS)
-def test_every_choice_composes_and_is_in_the_help(group, capsys):
+def test_every_choice_is_in_the_help(capsys):
     assert cli.main(["--help"]) == 0
-    listed = re.search(rf"^{group}=\n((?:  .*\n)*)", capsys.readouterr().out, re.MULTILINE)[1]
-    assert re.findall(r"^  (\w+)", listed, re.MULTILINE) == list(choices(group))
-    for name in choices(group):
-        config = convoy.compose(f"{group}={name}")
-        assert group == "experiment" or config[group].name == name
+    printed = capsys.readouterr().out
+    for group in GROUPS:
+        listed = re.search(rf"^{group}=\n((?:  .*\n)*)", printed, re.MULTILINE)[1]
+        assert re.findall(r"^  (\w+)", listed, re.MULTILINE) == list(choices(group))
+
+
+def test_every_choice_composes():
+    """Several at a time. The algorithms are composed for the test of their discounts."""
+    groups = [group for group in GROUPS if group not in ("algo", "experiment")]
+    for names in zip_longest(*map(choices, groups)):
+        chosen = {group: name for group, name in zip(groups, names, strict=True) if name}
+        config = convoy.compose(*(f"{group}={name}" for group, name in chosen.items()))
+        assert {group: config[group].name for group in chosen} == chosen
+    for name in choices("experiment"):
+        assert convoy.compose(f"experiment={name}") != convoy.compose()
 
 
 def test_the_help_and_the_manual_have_one_table_of_algorithms(capsys):

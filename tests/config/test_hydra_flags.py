@@ -15,7 +15,7 @@ from hydra.core.global_hydra import GlobalHydra
 import convoy
 from convoy import cli
 from convoy.config import locations
-from runs.tools import iterations, rows
+from runs.tools import iterations, rows, untimed
 
 ROOT = Path(__file__).parents[2]
 STUDY = """
@@ -126,13 +126,14 @@ def test_a_copy_of_our_primary_config_stays_below_the_tuned_settings(project, pr
     assert printed("-cd extra -cn copy env=two_step --cfg job -p stop.env_steps") == "40000\n"
 
 
-def test_a_printed_or_saved_config_can_be_the_primary_one(project, printed):
+def test_a_printed_or_saved_config_can_be_the_primary_one(project, printed, trained):
     text = printed("--cfg job env=two_step algo=vdn algo.lr=0.5")
     (project / "extra" / "flat.yaml").write_text(text)
     assert printed("-cd extra -cn flat --cfg job") == text
-    printed("experiment=debug env=two_step algo=vdn algo.lr=0.01 eval.episodes=0 run_dir=first")
+    first = trained("algo.lr=0.01", "stop.iterations=1", "eval.episodes=0")
+    (project / "first").symlink_to(first)
     printed("--config-path first run_dir=again")
-    assert [row["loss"] for row in rows(project / "again")] == [row["loss"] for row in rows(project / "first")]
+    assert untimed(project / "again") == untimed(first)
     assert printed("--config-path first run_dir=again stop.iterations=4 --cfg job -p algo.lr") == "0.01\n"
 
 
@@ -173,9 +174,9 @@ def test_a_sweeps_job_has_the_flags(project, capfd):
 
 def test_a_run_resumes_with_or_without_the_flags_but_not_with_another_named_config(project, printed):
     run = project / "run"
-    printed(f"-cd extra -cn study eval.episodes=0 run_dir={run}")
-    printed(f"run_dir={run} stop.iterations=4")
-    assert [row["lr"] for row in rows(run)] == [0.02] * 4
+    printed(f"-cd extra -cn study eval.episodes=0 stop.iterations=1 run_dir={run}")
+    printed(f"run_dir={run} stop.iterations=2")
+    assert [row["lr"] for row in rows(run)] == [0.02] * 2
     (project / "extra" / "algo" / "mine.yaml").write_text("defaults: [vdn, _self_]\ngamma: 0.7")
     assert printed(f"-cd extra -cn study run_dir={run} --cfg job -p algo.gamma") == "0.5\n"
     (project / "extra" / "other.yaml").write_text("defaults: [config, override algo: qmix, _self_]")

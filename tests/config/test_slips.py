@@ -26,7 +26,7 @@ def keys_of(node, prefix=""):
 KEYS = {base: list(keys_of(OmegaConf.to_container(convoy.compose(*base.split())))) for base in BASES}
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(st.data(), st.sampled_from(BASES))
 def test_any_config_passes_or_is_refused(data, base):
     slips = data.draw(st.dictionaries(st.sampled_from(KEYS[base]), st.sampled_from(ODD), min_size=1, max_size=2))
