@@ -17,7 +17,7 @@ from convoy.cluster.quiet import quieten_libraries
 from convoy.cluster.ray_session import ray_session
 from convoy.config.schema import validate
 
-AGENTS = {"cartpole": 4, "spread": 3, "sumo-traci": 16, "sumo-libsumo": 16}
+AGENTS = {"cartpole": 4, "spread": 3, "sumo-libsumo": 16}
 
 
 def make_env(task):

@@ -60,7 +60,7 @@ class Head(nn.Module):
 
     def probabilities(self, scores: Tensor, mask: Tensor) -> Tensor:
         """[..., n, F] the softmax over each choice's legal options."""
-        blocks = [_log_softmax_of_many(block).exp().flatten(-2) for block in self._by_block(scores, mask)]
+        blocks = [block.exp().flatten(-2) for block in self._log_softmax(scores, mask)]
         return concat(blocks) if blocks else scores[..., :0]
 
     def chances(self, scores: Tensor, mask: Tensor, exploration: float) -> Tensor:
@@ -73,6 +73,9 @@ class Head(nn.Module):
         scores = scores if mask is None else torch.where(mask, scores, ILLEGAL)
         parts = scores.split([count * size for count, size in self._blocks], -1) if len(self._blocks) > 1 else [scores]
         return [part.unflatten(-1, block) for part, block in zip(parts, self._blocks, strict=False)]
+
+    def _log_softmax(self, scores: Tensor, mask: Tensor) -> list[Tensor]:
+        return [block.log_softmax(-1) for block in self._by_block(scores, mask)]
 
     def _normal(self, noise: Tensor) -> Tensor:
         """[..., n, C] standard normal numbers from the amounts' share of uniform `noise`."""
@@ -127,15 +130,12 @@ class StochasticHead(Head):
         return together
 
     def evaluate_actions(self, scores: Tensor, mask: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        blocks = [_log_softmax_of_many(block) for block in self._by_block(scores, mask)]
+        blocks = self._log_softmax(scores, mask)
         entropies = [-(block.exp() * block).sum((-2, -1)) for block in blocks]
         if self.amounts:
             per_agent = ((self.log_std + 0.5 + LOG_ROOT_TWO_PI) * self.real_amounts).sum(-1)  # [n]
             entropies.append(per_agent.expand(scores.shape[:-1]))
         return self._log_prob(blocks, scores, action), sum(entropies[1:], start=entropies[0])
-
-    def _log_softmax(self, scores: Tensor, mask: Tensor) -> list[Tensor]:
-        return [block.log_softmax(-1) for block in self._by_block(scores, mask)]
 
     def _log_prob(self, blocks: list[Tensor], scores: Tensor, action: Tensor) -> Tensor:
         if not self.amounts:
@@ -175,13 +175,6 @@ class ValueHead(Head):
     def value(self, scores: Tensor, action: Tensor) -> Tensor:
         """[..., n]"""
         return self._pick(self._by_block(scores), action) / self.choices
-
-
-def _log_softmax_of_many(scores: Tensor) -> Tensor:
-    """Over the last axis. If that is short, the CPU is several times faster with the rows side by side."""
-    if scores.is_cpu and scores.shape[-1] < 16:
-        return scores.movedim(-1, 0).log_softmax(0).movedim(0, -1)
-    return scores.log_softmax(-1)
 
 
 HEADS = {"stochastic": StochasticHead, "value": ValueHead}
