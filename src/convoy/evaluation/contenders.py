@@ -91,6 +91,3 @@ def _scripted(function: Callable[..., Any], spec: EnvSpec) -> Controller:
         return actions
 
     return control
-
-
-Opponent = Contender

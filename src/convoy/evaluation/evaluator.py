@@ -50,10 +50,6 @@ class Match:
     opponent: Contender | None = None  # who then takes all slots but the contender's `seats`
     seats: Sequence[int] = ()
 
-    def __post_init__(self) -> None:
-        if isinstance(self.contender, str):
-            object.__setattr__(self, "contender", Contender(self.contender))
-
     def play(self) -> list[Episode]:
         """The first episode of each seed."""
         recipe = self.recipe if self._has_a_policy else self.recipe.unwrapped()
@@ -109,12 +105,6 @@ class Evaluator:
         self._map: Callable[..., Iterator[Any]] = pool.map if pool else map
         self._batch = 1 if pool else plan.shares.copies
 
-    def playing(self, greedy: bool) -> "Evaluator":
-        """The same, with `eval.greedy` decided."""
-        config = self.plan.config
-        settings = config.eval.model_copy(update={"greedy": greedy})
-        return Evaluator(replace(self.plan, config=config.model_copy(update={"eval": settings})), self._pool)
-
     def score(self, episodes: Sequence[Episode]) -> dict[str, Any]:
         return result_of(episodes, self.plan.spec.agents, self.plan.grouping)
 
@@ -131,8 +121,6 @@ class Evaluator:
         With a `folder`, the environment writes its files there, and a policy may be filmed or shown in a window. Each
         baseline gets a subfolder. With an opponent to play `against`, a contender takes only the slots in `seats`.
         """
-        greedy = bool(self.plan.config.eval.greedy)
-        contenders = {k: Contender(it, greedy) if isinstance(it, Path) else it for k, it in contenders.items()}
         matches = [
             (name, replace(match, opponent=against, seats=seats))
             for name, contender in contenders.items()

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -79,7 +78,6 @@ def strength(
 ) -> dict[str, Any]:
     """What an evaluation's result gains in a competitive run. `versus/FIGURE` is the mean over the opponents."""
     plan = evaluator.plan
-    ours = Contender(ours, bool(plan.config.eval.greedy)) if isinstance(ours, Path) else ours
     found: dict[str, Any] = {}
     if results := {name: versus(evaluator, ours, theirs, seeds) for name, theirs in opponents.items()}:
         found = {f"versus/{name}": float(np.mean([it[name] for it in results.values()])) for name in FIGURES}

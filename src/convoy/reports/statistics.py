@@ -83,7 +83,8 @@ def _bootstrap(
     # SciPy refuses a sample of one, so a lone seed goes in twice and is counted once.
     samples = [np.repeat(it, 2, axis=-1) if it.shape[-1] == 1 else it for it in strata]
     found = bootstrap(samples, of_a_draw, n_resamples=resamples, axis=-1, method="percentile", rng=0)
-    return statistic(strata), *found.confidence_interval
+    low, high = found.confidence_interval
+    return statistic(strata), low, high
 
 
 def _has_several_seeds(strata: Sequence[Scores]) -> bool:

@@ -106,11 +106,5 @@ def _actors(layout: Layout, model: ModelConfig, head: HeadChoice) -> Actors:
         return Actors(layout, model, head).eval()
 
 
-def weights_for(*arguments: Any) -> dict[str, Tensor]:
-    from convoy.runs import heirs
-
-    return heirs.weights_for(*arguments)
-
-
 def head_name(head: HeadChoice) -> str:
     return head if isinstance(head, str) else head["_target_"]
