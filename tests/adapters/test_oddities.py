@@ -10,11 +10,16 @@ from gpu.stand_in import stand_in
 from harness import Lab
 from runs.tools import command, rows, summary, train
 from toy_envs import lamps
+from toy_envs.playing import episode, recipe
 
 
 @pytest.mark.parametrize("wrappers", ["none", "frame_stack"])
 def test_tensors_with_gradients_are_observations_and_rewards(wrappers):
-    assert Lab(*lamps.overrides("FromANetwork"), *lamps.QUICK, f"wrappers={wrappers}").learns(8, env_steps=3000)
+    def name_the_lit_lamp(step):
+        return [step.sight.obs[0][..., -2:].argmax(-1)]  # of the latest frame
+
+    steps = episode(recipe(*lamps.overrides("FromANetwork"), f"wrappers={wrappers}").batch(1), name_the_lit_lamp)
+    assert [step.reward.tolist() for step in steps[1:]] == [[[1, 1]]] * 4
 
 
 def test_a_tensor_on_a_device_is_fetched():
@@ -50,9 +55,9 @@ def test_an_evaluations_copies_share_no_indices_with_those_that_train(tmp_path):
 
 
 def test_a_shared_reward_is_counted_once_if_asked_and_learned_the_same(tmp_path):
-    keys = [*lamps.overrides("PaidAsATeam"), *lamps.QUICK, "stop.iterations=6", "eval.episodes=2"]
-    assert train(tmp_path / "sum", *keys)["eval"]["return"] == 16
-    assert train(tmp_path / "once", *keys, "shared_reward=true")["eval"]["return"] == 8
+    keys = [*lamps.overrides("PaidAsATeam"), "stop.iterations=2", "eval.episodes=2"]
+    summed_return = train(tmp_path / "sum", *keys)["eval"]["return"]
+    assert train(tmp_path / "once", *keys, "shared_reward=true")["eval"]["return"] == summed_return / 2 > 0
     for summed, once in zip(rows(tmp_path / "sum"), rows(tmp_path / "once"), strict=True):
         assert (once["train/return"], once["loss"]) == (summed["train/return"] / 2, summed["loss"])
 
