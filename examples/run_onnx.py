@@ -2,7 +2,7 @@
 
     python examples/run_onnx.py RUN_DIR/export [SEED]
 
-`ExportedPolicy` is the part to copy. docs/export.md describes the files that it reads.
+`ExportedPolicy` is the part to copy. docs/evaluation.md describes the files that it reads.
 """
 
 import json

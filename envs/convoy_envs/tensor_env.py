@@ -37,9 +37,6 @@ class GameState(NamedTuple):
     keys: Tensor  # long [E] from which the next step draws
 
 
-Situation = GameState
-
-
 class TensorGame(TensorEnv):
     """What `ArrayEnv` is for NumPy. A subclass writes the rules as pure functions, so a step compiles with the policy.
 

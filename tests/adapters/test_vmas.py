@@ -10,6 +10,7 @@ import vmas
 
 from convoy.adapters.adapt import notes_of
 from convoy.adapters.checks.known_rewards import known_rewards
+from convoy.evaluation.contenders import Contender
 from convoy.evaluation.evaluator import Match
 from convoy.planning.plan import recipe_of
 from harness import config_of
@@ -95,7 +96,7 @@ def test_an_evaluations_episodes_have_all_goals(monkeypatch):
         return lambda step: seen.update(goals(step.sight)) or control(step)
 
     monkeypatch.setattr(Match, "controller", watching)
-    Match(recipe_of(config), "random", range(16), config.eval, None, None, filmed=False).play()
+    Match(recipe_of(config), Contender("random"), range(16), config.eval, None, None, filmed=False).play()
     assert seen == {0, 1, 2}
 
 
