@@ -91,7 +91,7 @@ WORK = {
     "sumo": Work(
         {
             "ppo": reference("env=sumo", "stop.iterations=1"),
-            "RLlib's PPO": rllib("sumo-libsumo", 1),
+            "RLlib's PPO": rllib("sumo", 1),
         },
         [("ppo", "RLlib's PPO")],
         warm_up=0,

@@ -17,7 +17,7 @@ from convoy.cluster.quiet import quieten_libraries
 from convoy.cluster.ray_session import ray_session
 from convoy.config.schema import validate
 
-AGENTS = {"cartpole": 4, "spread": 3, "sumo-libsumo": 16}
+AGENTS = {"cartpole": 4, "spread": 3, "sumo": 16}
 
 
 def make_env(task):
@@ -33,9 +33,7 @@ def make_env(task):
 
     import sumo
 
-    os.environ["SUMO_HOME"] = sumo.SUMO_HOME
-    if task == "sumo-libsumo":
-        os.environ["LIBSUMO_AS_TRACI"] = "1"
+    os.environ.update(SUMO_HOME=sumo.SUMO_HOME, LIBSUMO_AS_TRACI="1")
     import sumo_rl
     from pettingzoo.utils.agent_selector import AgentSelector
 
