@@ -35,7 +35,7 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 class Trainer(nn.Module):
-    """Learns from rollouts. A subclass adds its networks and writes `learn`.
+    """Learns from rollouts [T, E]. A subclass adds its networks and writes `learn`.
 
     Most algorithms are shorter on `OnPolicy` or `OffPolicy`. Any module in a trainer can log figures by keeping
     them in a dict named `scalars`.

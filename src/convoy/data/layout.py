@@ -34,7 +34,10 @@ class _Part:
 
 
 class PolicyLayout:
-    """The spaces of one policy: wide enough for each of its agents, with masks for what an agent lacks."""
+    """The spaces of one policy: wide enough for each of its n agents, with masks for what an agent lacks.
+
+    Its actions are [..., n, K + C]. `choices` has the sizes of the K discrete ones, and `amounts` is C.
+    """
 
     def __init__(
         self,

@@ -31,6 +31,8 @@ class Steps(NamedTuple):
 
 
 class Rollout(NamedTuple):
+    """T steps [T, E] of E environments, with the observations [T + 1, E] around them. Replayed, the axes are [L, B]."""
+
     frames: ObsBatch  # [T + 1, E]
     steps: Steps  # [T, E]
     last: ObsBatch  # [K] the moments after truncations, which `frames` skips for the next episode's first

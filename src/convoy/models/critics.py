@@ -126,7 +126,7 @@ class CentralCritic(LocalCritic):
 
 
 class QCritic(CentralCritic):
-    """Q(observations, state, joint action). Gradients reach the actions' continuous amounts."""
+    """Q(observations, state, joint action) for each agent, [..., N]. Gradients reach continuous actions."""
 
     sees_own_action = True
     actions: nn.ModuleList

@@ -27,7 +27,7 @@ HeadChoice = str | Mapping[str, Any]  # a name in `HEADS`, or a config node with
 
 
 class Actor(nn.Module):
-    """One policy, for its n agents: normaliser, body, an optional GRU, and head.
+    """One policy, for its n agents: from observations [..., n, *shape] through a body and an optional GRU to a head.
 
     To let the agents see each other, override `scores` and name the subclass in `model.policy`. Its constructor
     takes these three arguments, then its YAML keys.

@@ -22,7 +22,7 @@ from convoy_envs.trees import map_tree
 
 
 class ActorCritic(OffPolicy):
-    """A subclass writes `next_value` and `actor_terms`, and gives the actors their optimisers."""
+    """A subclass writes `next_value` [L, B, X] and `actor_terms` [L, B, N], and gives the actors their optimisers."""
 
     config: ActorCriticConfig
 

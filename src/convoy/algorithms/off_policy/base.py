@@ -16,7 +16,7 @@ from convoy.data.rollout import Rollout
 
 
 class OffPolicy(TDTrainer):
-    """Learns from a replay buffer, and moves target networks at `algo.target_rate`. A subclass writes `learn_from`."""
+    """Replays sequences [L, B], and moves target networks at `algo.target_rate`. A subclass writes `learn_from`."""
 
     config: OffPolicyConfig
     replay_on_device = True  # else in main memory; the plan decides by its size

@@ -20,7 +20,7 @@ class QBatch(NamedTuple):
 
 
 class SquaredError(nn.Module):
-    """Returns `loss`, which is minimised, and any other figures to log.
+    """From a `QBatch` of D decisions to `loss`, which is minimised, and any other metrics to log.
 
     Your own loss takes `config`, then its YAML keys. It can leave out the last parameter of `forward`.
     """

@@ -26,7 +26,7 @@ HEAVIEST_SAMPLE = 2.0  # the most that an importance weight multiplies an advant
 
 
 class OnPolicy(MinibatchTrainer):
-    """Estimates advantages with a V critic. A subclass writes `learn_from`."""
+    """Turns a rollout into a `TrainBatch` [T, E], with a V critic and GAE. A subclass writes `learn_from`."""
 
     config: OnPolicyConfig
     on_policy = True

@@ -47,6 +47,8 @@ class PolicyGradientLoss(nn.Module):
 
 
 class ClippedLoss(PolicyGradientLoss):
+    """PPO's clipped objective, on a `PPOBatch` of D decisions. Each term that it returns is one number."""
+
     config: PPOConfig
 
     def policy_terms(self, batch: PPOBatch, env_steps: int, mean: Mean) -> dict[str, Tensor]:
