@@ -41,5 +41,5 @@ class SumoSettings(ControlSettings):
         routes = [self.routes] if isinstance(self.routes, Path) else self.routes or []
         if self.net and self.demands and not routes:
             routes = self.demands[:1]
-        options = choose_scenario(self.map, self.sumocfg, self.net, routes).options
+        options = choose_scenario(self.map, self.sumocfg, self.net, routes)
         return Demands(options, self.demands, self.demand_scale, self.begin_seconds)

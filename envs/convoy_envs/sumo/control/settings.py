@@ -10,7 +10,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from convoy_envs.refusal import Refusal, suggest
 from convoy_envs.sumo.control.observations import ObservationName
 from convoy_envs.sumo.control.plans import USUAL_MAX_WAIT, SignalRules
-from convoy_envs.sumo.scenario.scenarios import GENERATED, usual_timing
+from convoy_envs.sumo.scenario.scenarios import GENERATED
 
 Seconds: TypeAlias = Annotated[int, Field(ge=1)]
 
@@ -65,13 +65,16 @@ class ControlSettings:
         return bool(self.sumocfg or self.net) or self.map == GENERATED
 
     def rules(self) -> SignalRules:
-        usual = usual_timing(None if self.own_network else self.map)
-        own_clearance = usual.own_clearance if self.own_clearance is None else self.own_clearance
+        """Where a key is null, a map has the timing of its published results."""
+        is_grid = not self.own_network and self.map == "4x4"
+        usual_decision = 5 if self.own_network or is_grid else 10
+        usual_yellow = 2 if is_grid else 3
+        own_clearance = self.own_network if self.own_clearance is None else self.own_clearance
         usual_wait = USUAL_MAX_WAIT if self.own_network else None
         return SignalRules(
-            decision=self.decision_seconds or usual.decision_seconds,
+            decision=self.decision_seconds or usual_decision,
             own_clearance=own_clearance,
-            yellow=self.yellow_seconds or (None if own_clearance else usual.yellow_seconds),
+            yellow=self.yellow_seconds or (None if own_clearance else usual_yellow),
             min_green=self.min_green_seconds,
             max_green=self.max_green_seconds,
             max_red=self.max_red_seconds,

@@ -3,7 +3,6 @@
 import filecmp
 import importlib.util
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -26,26 +25,7 @@ GENERATED = "generated"  # in place of a map's name
 NO_TELEPORTS = {"time-to-teleport": "-1"}
 
 
-@dataclass(frozen=True)
-class Scenario:
-    """A network, its traffic, and the timing to use unless another is asked for."""
-
-    options: Options
-    own_clearance: bool = True
-    decision_seconds: int = 5
-    yellow_seconds: int = 3  # without `own_clearance`
-
-
-def usual_timing(map: str | None) -> Scenario:
-    """A scenario's timing, without its files. A map has that of published results, and None is a user's network."""
-    if map is None:
-        return Scenario(Options())
-    if map == "4x4":
-        return Scenario(Options(), own_clearance=False, yellow_seconds=2)
-    return Scenario(Options(), own_clearance=False, decision_seconds=10)
-
-
-def choose_scenario(map: str, sumocfg: Path | None, net: Path | None, routes: Sequence[Path]) -> Scenario:
+def choose_scenario(map: str, sumocfg: Path | None, net: Path | None, routes: Sequence[Path]) -> Options:
     if sumocfg and net:
         raise Refusal("env.sumocfg and env.net both name a network. Set one of them to null.")
     if sumocfg:
@@ -62,7 +42,7 @@ def choose_scenario(map: str, sumocfg: Path | None, net: Path | None, routes: Se
         options.files["route-files"] = [_existing(file, "env.routes") for file in routes]
     # A vehicle that jumps its queue would hide the delay of a starved road.
     options.values = NO_TELEPORTS | options.values
-    return replace(usual_timing(None if sumocfg or net else map), options=options)
+    return options
 
 
 def with_demand(options: Options, file: Path) -> Options:
@@ -70,7 +50,7 @@ def with_demand(options: Options, file: Path) -> Options:
     path = _existing(file, "env.demands")
     if path.suffix != ".sumocfg":
         return Options(options.files | {"route-files": [path]}, dict(options.values))
-    other = choose_scenario("", path, None, []).options
+    other = choose_scenario("", path, None, [])
     if not filecmp.cmp(other.files["net-file"][0], options.files["net-file"][0], shallow=False):
         raise Refusal(f"env.demands: {path} is for another network than {options.files['net-file'][0]}.")
     return other

@@ -33,7 +33,7 @@ class Simulation:
     # Remembered apart from libsumo, which holds nothing between two episodes.
     _owner: ClassVar[weakref.finalize | None] = None
 
-    def __init__(self, options: Options | None = None) -> None:
+    def __init__(self) -> None:
         self._libsumo = import_libsumo()
         self._require_free(taken=Simulation._owner is not None and Simulation._owner.alive)
         self.sumo: Sumo = self._libsumo  # or the connection to a window
@@ -47,7 +47,7 @@ class Simulation:
         self._warnings_file = self.scratch / "convoy-warnings.txt"
         self.every_second: Callable[[], None] | None = None  # until the run ends
         self._release = Simulation._owner = weakref.finalize(self, _release, self._libsumo, self.trip_file)
-        self.load(options or Options())
+        self.load(Options())
 
     def load(self, options: Options) -> None:
         """Take these for the runs from now on."""
