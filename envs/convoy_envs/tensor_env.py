@@ -43,7 +43,7 @@ class TensorGame(TensorEnv):
     The `world` is a tuple or dict of tensors [E, ...]. Random numbers come from `convoy_envs.noise.uniform(keys)`.
     """
 
-    situation: GameState
+    game_state: GameState
 
     def __init__(self, copies: int, spec: EnvSpec, time_limit: int) -> None:
         self.copies, self.spec, self.time_limit = copies, spec, time_limit
@@ -70,11 +70,11 @@ class TensorGame(TensorEnv):
         keys = fold(torch.tensor([seed % 2**32 for seed in seeds], device=self.device), 0)
         alive = keys.new_ones(self.copies, len(self.spec.agents), dtype=torch.bool)
         world = map_tree(Tensor.contiguous, self.begin(fold(keys, 0)))
-        self.situation = GameState(world, alive, torch.zeros_like(keys), fold(keys, 1))
+        self.game_state = GameState(world, alive, torch.zeros_like(keys), fold(keys, 1))
         return opening(self.look(world), alive)
 
     def step(self, actions: Actions) -> Step:
-        self.situation, step = self.transition(self.situation, actions)
+        self.game_state, step = self.transition(self.game_state, actions)
         return step
 
     def transition(self, before: GameState, actions: Actions) -> tuple[GameState, Step]:

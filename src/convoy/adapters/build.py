@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from convoy.adapters.adapt import adapt, instances_of, notes_of
+from convoy.adapters.adapt import adapt, instances_of
 from convoy.adapters.apis.contexts import Place, numbering
 from convoy.adapters.checks.checked_batch import CheckedBatch
 from convoy.adapters.checks.faults import describe
@@ -123,8 +123,6 @@ class EnvRecipe:
     def unwrapped(self) -> "EnvRecipe":
         """The environment itself, with no wrappers and no view."""
         return EnvRecipe({**self.env, "view": None}, place=self.place)
-
-    notes = staticmethod(notes_of)
 
     def _target(self, copies: int) -> Any:
         made = build(self._arguments(), "env", copies)

@@ -62,7 +62,7 @@ class Sampler:
         self._opponents, self._compiled = opponents, compiled
         self._is_tensor_env = isinstance(env, TensorEnv)
         self._is_pure = isinstance(env, TensorGame) and type(env).step is TensorGame.step
-        self._device = self.env.device if self._is_tensor_env else torch.device("cpu")
+        self._device = env.device if isinstance(env, TensorEnv) else torch.device("cpu")
         self.layout = actors.layout.to(self._device) if self._is_tensor_env else actors.layout
         self._tracker = EpisodeTracker(env.copies, self.layout.size, paid_alike)
         self._open_decisions = OpenDecisions() if env.spec.turn_based else None
@@ -92,9 +92,9 @@ class Sampler:
                 choosing = self._obs, rate, noise if exploration else None
                 if self._is_pure:  # the policy and the game's rules compile together
                     with self._compiled.as_before(time > 1):
-                        self.env.situation, *played = self._compiled(self._transition)(self.env.situation, *choosing)
+                        self.env.game_state, *played = self._compiled(self._transition)(self.env.game_state, *choosing)
                 else:
-                    played = self._play(*choosing)
+                    played = [*self._play(*choosing)]
                 self._obs, outcomes[time], last = played
                 observed[time + 1] = self._obs
                 if last is not None:
