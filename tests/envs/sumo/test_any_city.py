@@ -14,7 +14,6 @@ import pytest
 import convoy
 from convoy import cli
 from convoy.adapters.adapt import notes_of
-from convoy.adapters.build import EnvRecipe
 from convoy.runs.origin import shipped_run
 from convoy_envs.sumo import attach, generate
 from convoy_envs.sumo.scenario.library import import_libsumo
@@ -112,7 +111,6 @@ def test_what_it_cannot_act_on_is_refused(capsys):
 
 
 def test_a_run_on_a_network_of_ones_own_points_to_it(town, make_env):
-    recipe = EnvRecipe({"_target_": "convoy_envs.sumo.SumoEnv"})
     assert "experiment=pretrained" in notes_of(make_env(**town.simple()))[-1]
 
 
