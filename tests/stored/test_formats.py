@@ -146,6 +146,17 @@ def test_a_run_that_names_the_junction_models_old_module_loads_without_trust(tmp
     assert convoy.load(checkpoint).fits_any_shape
 
 
+def test_a_run_resumes_though_the_users_own_file_still_names_a_class_that_has_moved(tmp_path, monkeypatch):
+    run_dir, expected = copy_of(1, "ppo", tmp_path)
+    (tmp_path / "conf/algo").mkdir(parents=True)
+    ours = (source_root().parent / "conf/algo/ppo.yaml").read_text()
+    assert "LocalCritic" in ours
+    (tmp_path / "conf/algo/ppo.yaml").write_text(ours.replace("LocalCritic", "OwnCritic"))
+    monkeypatch.setenv("CONVOY_CONFIG_PATH", str(tmp_path / "conf"))
+    assert cli.main(in_folder([*expected["command"], "stop.iterations=3", "eval.episodes=0"], run_dir)) == 0
+    assert iterations(run_dir) == [1, 2, 3]
+
+
 def keys_in(node, prefix=""):
     if not isinstance(node, dict):
         return {f"{prefix} = {node}" if prefix.endswith(("_target_", "_schema_")) else prefix}

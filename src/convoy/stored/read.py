@@ -40,7 +40,7 @@ class StoredConfig:
         """What a config, or a part of one, would be if this file had been written from it."""
         for step in reversed(steps_after(self.format)):
             node = step.as_written(node)
-        return upgrades.with_todays_names(node)
+        return node
 
     def greedy(self, is_competitive: bool) -> bool | str:
         """Its `eval.greedy`, as far as that held for a loaded policy when the run began."""
