@@ -74,15 +74,15 @@ def build(node: Mapping[str, Any], key: str, *arguments: Any) -> Any:
     return target(*arguments, **checked_arguments(target, given, key, skip=len(arguments)))
 
 
-def with_absolute_files(node: dict[str, Any], key: str) -> dict[str, Any]:
-    """`node` with its files made absolute, so that its run opens from any folder.
+def with_absolute_files(node: dict[str, Any]) -> dict[str, Any]:
+    """The `env` node with its files made absolute, so that its run opens from any folder.
 
     Only the keys that `_target_` annotates as a Path are changed, since other text may match a file by chance.
     """
     changed = {name: anchored for name, value in node.items() if (anchored := _absolute(value)) != value}
     if not changed or not isinstance(node.get("_target_"), str):
         return node  # without importing the target
-    parameters = inspect.signature(locate(node["_target_"], f"{key}._target_"), eval_str=True).parameters
+    parameters = inspect.signature(locate(node["_target_"], "env._target_"), eval_str=True).parameters
     files = [name for name, parameter in parameters.items() if _holds_paths(parameter.annotation)]
     return node | {name: changed[name] for name in files if name in changed}
 

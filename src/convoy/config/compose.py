@@ -13,7 +13,7 @@ from convoy.config.differences import differences, dotted, flattened
 from convoy.config.files import no_such_choice
 from convoy.config.loading import load_defaults
 from convoy.config.locations import GROUPS, choices, config_name
-from convoy.config.overlays import Overlay, families_of, read_experiment, read_primary, tuned_for
+from convoy.config.overlays import Overlay, families_of, read_experiment, read_primary, tuned_for, value_of
 from convoy.config.schema import resolved, validate
 from convoy.config.text import escaped
 from convoy_envs.refusal import Refusal
@@ -27,9 +27,7 @@ def compose(*typed: str, begun_in: Path | None = None) -> DictConfig:
     If `run_dir` or `begun_in` holds a run or search, the overrides apply to its saved config.
     """
     command = _Command(typed)
-    run_dir, force = (
-        OmegaConf.select(command.draft, key, throw_on_resolution_failure=False) for key in ("run_dir", "force")
-    )
+    run_dir, force = value_of(command.draft, "run_dir"), value_of(command.draft, "force")
     saved = (resuming.to_resume(folder, force is True) for folder in (run_dir, begun_in) if folder is not None)
     config = command.resumed(stored) if (stored := next(filter(None, saved), None)) else command.new()
     OmegaConf.get_cache(config)[_MEMO]["choices"] = command.choices
@@ -140,7 +138,7 @@ class _Command:
 
 def _with_found(config: DictConfig, found: Mapping[str, Any]) -> DictConfig:
     for key, value in found.items():
-        if OmegaConf.select(config, key, throw_on_resolution_failure=False) == "auto":
+        if value_of(config, key) == "auto":
             OmegaConf.update(config, key, escaped(value), merge=False)
     return config
 

@@ -18,6 +18,10 @@ def dotted(path: KeyPath) -> str:
     return ".".join(map(str, path))
 
 
+def by_dotted_key(node: Mapping[Any, Any]) -> dict[str, Any]:
+    return {dotted(path): value for path, value in flattened(node).items()}
+
+
 def within(key: str, sections: Iterable[str]) -> bool:
     """Whether a dotted key is one of `sections`, or lies inside one."""
     return any(f"{key}.".startswith(f"{section}.") for section in sections)

@@ -4,7 +4,7 @@ An overlay applies if the config matches its `when`, and may hold further overla
 """
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import takewhile
@@ -13,6 +13,7 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
+from convoy.config.differences import by_dotted_key
 from convoy.config.files import read_yaml, refuse_other_endings, texts_of
 from convoy.config.loading import lineage
 from convoy.config.locations import GROUPS, choices, config_name
@@ -28,7 +29,7 @@ class Overlay:
     def matches(self, config: DictConfig, families: Mapping[str, Sequence[str]] = {}) -> bool:
         """Whether the config meets `when`. With `families`, a choice also answers to the names of its family."""
         return all(
-            _fits([_value_of(config, key), *families.get(key, ())], wanted) for key, wanted in self.conditions.items()
+            _fits([value_of(config, key), *families.get(key, ())], wanted) for key, wanted in self.conditions.items()
         )
 
     def is_about(self, group: str) -> bool:
@@ -50,15 +51,15 @@ def families_of(config: DictConfig) -> dict[str, list[str]]:
 
     These are the files that it builds on. An algorithm's end at its `algo.family`, so qmix does not inherit from iql.
     """
-    envs, algos = (lineage(group, str(_value_of(config, f"{group}.name"))) for group in ("env", "algo"))
-    if family := _value_of(config, "algo.family"):
+    envs, algos = (lineage(group, str(value_of(config, f"{group}.name"))) for group in ("env", "algo"))
+    if family := value_of(config, "algo.family"):
         algos = [*takewhile(lambda name: name != family, algos), str(family)]
     return {"env.name": envs, "algo.name": algos}
 
 
 def tuned_for(config: DictConfig) -> list[Overlay]:
     """The overlays that apply, weakest first. A choice's own file wins over what it inherits from its family."""
-    if not _value_of(config, "use_tuned"):
+    if not value_of(config, "use_tuned"):
         return []
     refuse_other_endings("tuned")
     every = [overlay for file in choices("tuned").values() for overlay in _unfold(read_yaml(file), file, {})]
@@ -77,8 +78,8 @@ def tuned_in_effect(config: DictConfig) -> dict[str, list[str]]:
     """By file, as KEY=VALUE, the tuned settings that a composed config has."""
     found: dict[str, dict[str, str]] = {}
     for overlay in tuned_for(config):
-        for key, value in _leaves(overlay.values):
-            if _value_of(config, key) == value:
+        for key, value in by_dotted_key(overlay.values).items():
+            if value_of(config, key) == value:
                 text = json.dumps(value, separators=(",", ":"), default=str)
                 found.setdefault(overlay.file, {})[key] = text.strip('"')
     return {file: [f"{key}={value}" for key, value in values.items()] for file, values in found.items()}
@@ -124,7 +125,7 @@ def read_experiment(name: str, heirs: tuple[str, ...] = ()) -> tuple[dict[str, s
 def _unfold(node: Any, file: Path, inherited: dict[str, Any]) -> Iterator[Overlay]:
     if not isinstance(node, dict):
         raise Refusal(f"{file}: each of `variants` must hold keys with values, such as `- when: ...`, not {node!r}.")
-    conditions = inherited | dict(_leaves(_taken(node, "when", dict, file, "keys with values, as {algo.name: ppo}")))
+    conditions = inherited | by_dotted_key(_taken(node, "when", dict, file, "keys with values, as {algo.name: ppo}"))
     variants = _taken(node, "variants", list, file, "a list, with a dash before each `when`")
     yield Overlay(conditions, node, "/".join(file.parts[-3:]))
     for variant in variants:
@@ -142,14 +143,9 @@ def _taken(node: dict[str, Any], key: str, kind: type, file: Path, form: str) ->
     return value or kind()
 
 
-def _value_of(config: DictConfig, key: str) -> Any:
+def value_of(config: DictConfig, key: str) -> Any:
     """A key's value, or None if it is missing or cannot be resolved. Validation reports the cause later."""
     return OmegaConf.select(config, key, throw_on_resolution_failure=False)
-
-
-def _leaves(node: dict[str, Any], prefix: str = "") -> Iterable[tuple[str, Any]]:
-    for name, value in node.items():
-        yield from _leaves(value, f"{prefix}{name}.") if isinstance(value, dict) else [(f"{prefix}{name}", value)]
 
 
 def _without(values: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:

@@ -37,7 +37,7 @@ class EnvConfig(Component):
     @model_validator(mode="before")
     @classmethod
     def _anchor_files(cls, given: Any) -> Any:
-        return with_absolute_files(given, "env") if isinstance(given, dict) else given
+        return with_absolute_files(given) if isinstance(given, dict) else given
 
 
 class WrappersConfig(Section):

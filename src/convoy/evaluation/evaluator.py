@@ -53,7 +53,7 @@ class Match:
     def play(self) -> list[Episode]:
         """The first episode of each seed."""
         recipe = self.recipe if self._has_a_policy else self.recipe.unwrapped()
-        recorder = self.recorder()
+        recorder = VideoRecorder(self.folder, self.settings) if self.filmed and self.folder else None
         with (
             watchdog(self.hang_seconds) as heartbeat,
             borrowed_globals(self.seeds),
@@ -75,13 +75,6 @@ class Match:
             recorder.save()
         return [episodes.get(copy) or tracker.close(copy, {"cut_short": 1.0}) for copy in range(env.copies)]
 
-    def recorder(self) -> VideoRecorder | None:
-        if not (self.filmed and self.folder):
-            return None
-        return VideoRecorder(
-            self.folder / video_name(self.settings), self.settings.video_fps, self.settings.video_frames
-        )
-
     def controller(self, env: BatchEnv) -> Controller:
         if self._has_a_policy:
             import torch  # not for baselines, so that their processes start sooner
@@ -101,7 +94,7 @@ class Match:
 
 class Evaluator:
     def __init__(self, plan: Plan, pool: Executor | None) -> None:
-        self.plan, self._pool = plan, pool
+        self.plan = plan
         self._map: Callable[..., Iterator[Any]] = pool.map if pool else map
         self._batch = 1 if pool else plan.shares.copies
 
@@ -175,10 +168,6 @@ def evaluating(plan: Plan) -> Iterator[Evaluator]:
         if plan.config.eval.video:
             evaluator.check_video()
         yield evaluator
-
-
-def video_name(settings: EvalConfig) -> str:
-    return f"policy.{settings.video_format}"
 
 
 def try_out(recipe: EnvRecipe, trial: Callable[[EnvRecipe], Answer]) -> Answer:

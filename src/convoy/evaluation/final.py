@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from convoy.evaluation.contenders import Contender
-from convoy.evaluation.evaluator import Evaluator, video_name
+from convoy.evaluation.evaluator import Evaluator
 from convoy.evaluation.versus import opponents_of, strength, versus
+from convoy.evaluation.video import video_name
 from convoy.planning.plan import Plan
 from convoy.plugin import EnvPlugin, plugin_of
 from convoy.reports.verdict import verdict

@@ -9,11 +9,16 @@ from pathlib import Path
 from PIL import Image
 
 from convoy.adapters.build import EnvRecipe
+from convoy.config.schema import EvalConfig
 from convoy.seeds import borrowed_globals
 from convoy_envs.batch_env import BatchEnv
 from convoy_envs.refusal import Refusal
 
 PALETTE_FRAMES = 8  # that a GIF's colours are chosen from
+
+
+def video_name(settings: EvalConfig) -> str:
+    return f"policy.{settings.video_format}"
 
 
 def check_recording(recipe: EnvRecipe, video_format: str) -> None:
@@ -31,8 +36,9 @@ def check_recording(recipe: EnvRecipe, video_format: str) -> None:
 class VideoRecorder:
     """Keeps evenly spaced frames of an episode whose length is not known beforehand."""
 
-    def __init__(self, file: Path, fps: int, most_frames: int) -> None:
-        self._file, self._fps, self._most_frames = file, fps, most_frames
+    def __init__(self, folder: Path, settings: EvalConfig) -> None:
+        self._file = folder / video_name(settings)
+        self._fps, self._most_frames = settings.video_fps, settings.video_frames
         self._frames: list[bytes] = []  # as PNG, which takes a small part of the memory
         self._steps = 0
         self._stride = 1

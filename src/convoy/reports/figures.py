@@ -20,7 +20,7 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 from convoy.reports.caveats import STEPS_TOLERANCE
 from convoy.reports.comparison import MOST_GROUPS, VERSUS, Contest, Entrant, Environment
 from convoy.reports.records import Record
-from convoy.reports.statistics import Scores, band, normalised, performance_profile
+from convoy.reports.statistics import Estimate, Scores, band, normalised, performance_profile
 from convoy.reports.text import printable
 
 WIDTH = 9.5  # inches
@@ -73,14 +73,11 @@ def draw_scores(contest: Contest, colours: GroupColours) -> Figure:
     lines = max(label.count("\n") + 1 for label in labels)
     figure = Figure(figsize=(WIDTH, 0.8 + len(labels) * (0.14 + 0.14 * lines)))
     axes = figure.subplots()
-    palette = colours.among([entrant.name for entrant in contest.shown if not entrant.is_baseline])
+    palette = _palette(contest, colours)
     for row, entrant in enumerate(contest.shown):
-        value, low, high = contest.standings[entrant]
-        colour, scores = GREY if entrant.is_baseline else palette[entrant.name], contest.scores(entrant)
-        if low is not None and high is not None:
-            axes.barh(row, high - low, 0.6, low, color=colour, alpha=0.3)
+        colour, scores = palette.get(entrant, GREY), contest.scores(entrant)
         axes.plot(scores, np.full(len(scores), row), ".", color=colour, markersize=4)
-        axes.vlines(value, row - 0.3, row + 0.3, color="black", linewidth=1.5)
+        _draw_estimate(axes, row, contest.standings[entrant], colour)
     axes.use_sticky_edges = False
     axes.set_yticks(range(len(labels)), labels)
     axes.set_ylim(len(labels) - 0.5, -0.5)
@@ -138,10 +135,7 @@ def draw_improvement(contest: Contest, colours: GroupColours) -> Figure | None:
     figure = Figure(figsize=(WIDTH, 0.9 + 0.3 * len(others)))
     axes = figure.subplots()
     for row, other in enumerate(others):
-        value, low, high = contest.beats(first, other)
-        if low is not None and high is not None:
-            axes.barh(row, high - low, 0.6, low, color=palette[other], alpha=0.3)
-        axes.vlines(value, row - 0.3, row + 0.3, color="black", linewidth=1.5)
+        _draw_estimate(axes, row, contest.beats(first, other), palette[other])
     axes.axvline(0.5, color="grey", linestyle=":", linewidth=1)
     axes.set_yticks(range(len(others)), [_wrapped(other.name) for other in others])
     axes.set(
@@ -212,6 +206,13 @@ def draw_run(run_dir: Path, title: str, metric: str, results: Mapping[str, Mappi
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid()
         _with_legend(axes.figure, legend).savefig(run_dir / "curve.png", dpi=120)  # type: ignore[arg-type]
+
+
+def _draw_estimate(axes: Axes, row: int, estimate: Estimate, colour: str) -> None:
+    value, low, high = estimate
+    if low is not None and high is not None:
+        axes.barh(row, high - low, 0.6, low, color=colour, alpha=0.3)
+    axes.vlines(value, row - 0.3, row + 0.3, color="black", linewidth=1.5)
 
 
 def _draw_baselines(axes: Axes, scores: Mapping[str, float]) -> dict[Entrant, Line2D]:

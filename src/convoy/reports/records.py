@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,11 +11,10 @@ import numpy as np
 import yaml
 from numpy.typing import NDArray
 
-from convoy.config.differences import dotted, flattened
+from convoy.config.differences import by_dotted_key
 from convoy.errors import note
 from convoy.plugin import EnvPlugin, plugin_of
 from convoy.runs.folder import RunFolder
-from convoy.runs.metrics import FILE
 from convoy.stored import read
 
 INSIDE_A_RUN = ("checkpoints", "eval", "evals", "export", "tensorboard", "wandb")
@@ -54,13 +52,14 @@ class Record:
     def curve(self, metric: str, of_evaluations: bool = False) -> NDArray[np.float64]:
         """[points, 3] env steps, seconds and the metric: of training episodes, or of evaluations during training."""
         training, evaluations = self._rows
-        points = _points(evaluations, f"selection/{metric}") if of_evaluations else _points(training, f"train/{metric}")
-        return np.array(list(points), np.float64).reshape(-1, 3)
+        rows, key = (evaluations, f"selection/{metric}") if of_evaluations else (training, f"train/{metric}")
+        points = ([row.get(name) for name in ("env_steps", "seconds", key)] for row in rows)
+        return np.array([point for point in points if all(map(_is_number, point))], np.float64).reshape(-1, 3)
 
     @cached_property
     def _rows(self) -> tuple[list[Any], list[Any]]:
         try:
-            lines = (self.path / FILE).read_bytes().splitlines()
+            lines = (self.path / read.METRICS).read_bytes().splitlines()
         except OSError:
             lines = []
         training, evaluations = (
@@ -68,7 +67,7 @@ class Record:
             for chosen in (lines, [line for line in lines if b'"selection/' in line])
         )  # each ends on its last line
         if None in training:
-            note(f"{self.path / FILE} has blank or broken lines. They are skipped.")
+            note(f"{self.path / read.METRICS} has blank or broken lines. They are skipped.")
         return [_figures(row, "train/") for row in training], [_figures(row, "selection/") for row in evaluations]
 
 
@@ -81,7 +80,7 @@ def find_runs(root: Path, trust: bool = False) -> list[Record]:
             children.clear()
             continue
         seen.add(path.resolve())
-        is_run = "config.yaml" in files and ("summary.json" in files or FILE in files)
+        is_run = "config.yaml" in files and ("summary.json" in files or read.METRICS in files)
         children[:] = sorted(name for name in children if name[0] != "." and not (is_run and name in INSIDE_A_RUN))
         if is_run:
             records.append(_read(path.name if path == root else path.relative_to(root).as_posix(), path, trust))
@@ -92,7 +91,7 @@ def _read(name: str, path: Path, trust: bool) -> Record:
     folder = RunFolder(path)
     try:
         nested = folder.config()
-        config = {dotted(keys): value for keys, value in flattened(nested).items()}
+        config = by_dotted_key(nested)
         summary = folder.summary()
         if summary is None and (path / "summary.json").exists():
             raise ValueError("summary.json is damaged.")
@@ -106,12 +105,6 @@ def _read(name: str, path: Path, trust: bool) -> Record:
 def _figures(row: dict[str, Any] | None, prefix: str) -> dict[str, Any]:
     """Without the losses and the like, since the rows of all runs stay in memory."""
     return {key: value for key, value in (row or {}).items() if key.startswith((prefix, "env_steps", "seconds"))}
-
-
-def _points(rows: Iterable[dict[str, Any] | None], key: str) -> Iterator[list[Any]]:
-    for row in filter(None, rows):
-        if all(map(_is_number, point := [row["env_steps"], row.get("seconds"), row.get(key)])):
-            yield point
 
 
 def _is_number(value: Any) -> bool:

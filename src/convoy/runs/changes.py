@@ -1,7 +1,5 @@
 """Whether a config continues the experiment that a run's folder holds."""
 
-from typing import Any
-
 from convoy.config.compose import compose
 from convoy.config.differences import Flat, differences, flattened
 from convoy.config.schema import Config, validate
@@ -14,9 +12,8 @@ DEFINING = ("seed", "init_from", "shared_reward", "opponents", *GROUPS)
 HARMLESS = ("env.baselines", "env.gui")
 
 
-def changes(saved: StoredConfig | dict[str, Any], config: Config) -> list[str]:
+def changes(saved: StoredConfig, config: Config) -> list[str]:
     """A phrase for each key that makes `config` another experiment than `saved`."""
-    saved = saved if isinstance(saved, StoredConfig) else StoredConfig.of(saved, saved)
     before, now = flattened(saved.values), flattened(saved.as_read_back(config.plain()))
     # A key that the user has added to a YAML file since is no change, as long as it has its default.
     if added := {path for path in now.keys() - before.keys() if path[0] in DEFINING}:

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from copy import copy
 from datetime import timedelta
 from typing import Any
 
@@ -78,12 +79,8 @@ def show_plan(plan: Plan, tuned: Mapping[str, Sequence[str]] | None = None) -> N
 def progress_display(stop: StopConfig, start: Progress) -> Iterator[Callable[[Progress], None]]:
     """Yields the function to call after each iteration: it moves a bar on a terminal, and else prints lines."""
     console = _console()
-    began, share_before, steps_before, seconds_before = (
-        time.monotonic(),
-        start.share_done(stop),
-        start.env_steps,
-        start.seconds,
-    )
+    start = copy(start)  # the loop goes on counting in the one that it has given
+    began, share_before = time.monotonic(), start.share_done(stop)
     printed_at = float("-inf")
     text = progress.TextColumn("{task.description}", markup=False)
     bar = progress.Progress(progress.BarColumn(None), text, console=console, disable=not console.is_interactive)
@@ -92,7 +89,7 @@ def progress_display(stop: StopConfig, start: Progress) -> Iterator[Callable[[Pr
     def show(now: Progress) -> None:
         nonlocal printed_at
         share, ended = now.share_done(stop), now.reached(stop)
-        speed = (now.env_steps - steps_before) / (now.seconds - seconds_before)
+        speed = (now.env_steps - start.env_steps) / (now.seconds - start.seconds)
         line = f"{now.env_steps:,} steps  return {_number(now.recent.get('return'))}  {speed:,.0f} steps/s"
         if share is not None and share_before is not None and share > share_before and not ended:
             left = (time.monotonic() - began) * (1 - share) / (share - share_before)

@@ -26,7 +26,7 @@ from convoy.stored import read
 from convoy_envs.batch_env import Controller, EnvSpec
 from convoy_envs.refusal import Refusal
 
-DESCRIPTION, WEIGHTS = read.POLICY, "policy.safetensors"
+WEIGHTS = "policy.safetensors"
 
 BUILT_IN = (  # the classes that load without trust
     "convoy.models.encoders.Encoder",
@@ -43,7 +43,7 @@ BUILT_IN = (  # the classes that load without trust
 def describe(folder: Path, plan: Plan, kind: str, **details: Any) -> None:
     """Write `policy.json`."""
     common = {"format": FORMAT, "kind": kind, "spec": spec_to_json(plan.spec), "grouping": asdict(plan.grouping)}
-    write_json(folder / DESCRIPTION, common | exactly(details))
+    write_json(folder / read.POLICY, common | exactly(details))
 
 
 def save(folder: Path, plan: Plan, weights: Mapping[str, Tensor]) -> None:
