@@ -27,7 +27,7 @@ test: install
 test-slow: install
 	$(PYTEST) --dist loadgroup -m slow
 
-# Two Ray nodes and a two-node SLURM, in a network namespace. Needs root, and the packages that docs/slurm.md names.
+# Two Ray nodes and a two-node SLURM, in a network namespace. Needs root, and the packages that docs/clusters.md names.
 test-cluster: install
 	tests/bin/loopback-only $(BIN)/python -m pytest -q tests/multinode tests/gpu/test_learners.py
 
