@@ -35,8 +35,11 @@ class EnvPlugin:
         """Called once a final evaluation is complete. `folder` holds its `summary.json` and the environment's files."""
 
 
-def plugin_of(env: Mapping[str, Any], trust: bool = True) -> EnvPlugin:
-    """The plug-in of the environment with these keys. Without `trust`, only Convoy's own environments are imported."""
+def plugin_of(env: Mapping[str, Any], trust: bool = True, named: Any = None) -> EnvPlugin:
+    """The plug-in of the environment with these keys. Without `trust`, only Convoy's own environments are imported.
+
+    `named` is the `convoy_plugin` of an instance, if one has been built.
+    """
     name = str(env.get("factory") or env.get("_target_"))
     if not (trust or name.startswith("convoy_envs.")):
         return EnvPlugin()
@@ -45,7 +48,7 @@ def plugin_of(env: Mapping[str, Any], trust: bool = True) -> EnvPlugin:
         maker = locate(name, "env")
     except (Refusal, ImportError):  # whoever builds the environment explains this better
         return EnvPlugin()
-    named = getattr(maker, ATTRIBUTE, None) or EnvPlugin
+    named = getattr(maker, ATTRIBUTE, None) or named or EnvPlugin
     found = locate(named, f"{name}.{ATTRIBUTE}") if isinstance(named, str) else named
     if not (isinstance(found, type) and issubclass(found, EnvPlugin)):
         raise Refusal(f"{name}.{ATTRIBUTE} must be a subclass of convoy.EnvPlugin or its dotted name, not {named!r}.")

@@ -129,3 +129,12 @@ def test_a_users_model_exports_its_own_graph(trained):
     assert (about["picks"], about["inputs"]["obs"]["shape"]) == (True, ["rows", "offers"])
     offers = np.array([[1, 0, 0, 7, 2]], np.float32)
     assert onnxruntime.InferenceSession(folder / "shared.onnx").run(None, {"obs": offers})[0].tolist() == [3]
+
+
+def lottery(copies):
+    return Lottery(copies, pay=1, town="north", luck=0)
+
+
+def test_a_factory_need_not_repeat_the_plug_in_of_what_it_builds(trained):
+    run = trained("env=custom", f"env.factory={HERE}.lottery", "stop.iterations=1")
+    assert (run / "winnings.txt").read_text().startswith("eval ")

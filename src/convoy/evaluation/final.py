@@ -9,7 +9,7 @@ from convoy.evaluation.evaluator import Evaluator
 from convoy.evaluation.versus import opponents_of, strength, versus
 from convoy.evaluation.video import video_name
 from convoy.planning.plan import Plan
-from convoy.plugin import EnvPlugin, plugin_of
+from convoy.plugin import EnvPlugin
 from convoy.reports.verdict import verdict
 from convoy.runs import console
 from convoy.runs.checkpoints import Checkpoint, Checkpoints
@@ -36,7 +36,7 @@ def evaluate_checkpoint(
         outcome |= {"eval": policy, "baselines": baselines}
         about = {"return_is": evaluator.plan.return_is, "overrides": list(overrides)}
         write_json(folder / "summary.json", {"format": FORMAT, **outcome, **about})
-    plugin = plugin_of(evaluator.plan.recipe.env)
+    plugin = evaluator.plan.plugin
     _show(policy, baselines, evaluator.plan, plugin)
     plugin.after_evaluation(run.path, destination)
     if config.eval.video:

@@ -120,4 +120,4 @@ def _plan(run: SavedRun) -> Plan:
         grouping = replace(grouping, teams=found.sides.teams)
     if run.config.mode == "eval":
         check_sides(run.config, grouping, found)
-    return Plan(run.config, recipe, spec, grouping, shares, found.notes)
+    return Plan(run.config, recipe, spec, grouping, shares, found.notes, found_plugin=found.plugin)

@@ -16,7 +16,6 @@ from convoy.models.player import Player
 from convoy.models.policies import Actors
 from convoy.planning.memory import check_gpu_memory, check_memory, replay_bytes_on_gpu
 from convoy.planning.plan import Plan
-from convoy.plugin import plugin_of
 from convoy_envs.batch_env import Sight, Step
 from convoy_envs.trees import leaf_spaces, zeros
 
@@ -44,7 +43,7 @@ def with_networks_checked(plan: Plan) -> Plan:
             notes.append(f"Policy {policy.name}: observations are padded to {policy.observation_space.shape}.")
         if policy.pads_actions:
             notes.append(f"Policy {policy.name}: actions are padded, and an agent's surplus ones are masked.")
-    notes += plugin_of(plan.recipe.env).notes(config, spec)
+    notes += plan.plugin.notes(config, spec)
     if any(codec.bins for codec in layout.codecs):
         notes.append(f"Box actions are discretised: each number takes one of {layout.bins} values (algo.bins).")
     if trainer.uses_state and spec.state_space is None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from convoy import seeds
 from convoy.adapters.build import EnvRecipe
@@ -12,6 +12,7 @@ from convoy.config.components import locate
 from convoy.config.schema import Config
 from convoy.config.section import Component
 from convoy.data.grouping import Grouping
+from convoy.plugin import EnvPlugin, plugin_of
 from convoy_envs.batch_env import BatchEnv, Controller, EnvSpec
 
 if TYPE_CHECKING:  # PyTorch loads only once the environment has passed, so that most refusals come at once
@@ -42,6 +43,11 @@ class Plan:
     compiles: bool = False
     replay_on_device: bool = True  # else in main memory
     fixed_opponents: Sequence[Callable[[BatchEnv, Sequence[int]], Controller]] = ()  # each takes the copies' seeds
+    found_plugin: Any = None  # see `Findings.plugin`
+
+    @property
+    def plugin(self) -> EnvPlugin:
+        return plugin_of(self.recipe.env, named=self.found_plugin)
 
     @property
     def paid_alike(self) -> list[list[int]]:

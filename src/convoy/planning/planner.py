@@ -41,7 +41,8 @@ def make_plan(config: Config, settle: Settle | None = None) -> Plan:
         )
     if config.env.copies not in (None, shares.copies):
         notes.append(f"env.copies is lowered to {shares.copies}, which divides algo.batch_size.")
-    plan = with_runners(Plan(config, recipe, spec, grouping, shares, notes, details=found.details), found)
+    plan = Plan(config, recipe, spec, grouping, shares, notes, details=found.details, found_plugin=found.plugin)
+    plan = with_runners(plan, found)
     check_gpus(config)
     return _for_a_trainer(plan, found) if isinstance(config.algo, TrainerConfig) else _for_an_engine(plan)
 

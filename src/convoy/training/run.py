@@ -27,7 +27,6 @@ from convoy.evaluation.versus import opponents_of, require_seats
 from convoy.planning.engine import Engine
 from convoy.planning.plan import Plan
 from convoy.planning.planner import make_plan
-from convoy.plugin import plugin_of
 from convoy.runs import console
 from convoy.runs.checkpoints import Checkpoint
 from convoy.runs.folder import RunFolder
@@ -116,7 +115,7 @@ class Run:
         self.progress = replace(self.resumed.progress) if self.resumed else first
         self.facts = {
             "id": self.earlier.get("id") or uuid.uuid4().hex[:16],
-            **provenance(plugin_of(plan.recipe.env).packages),
+            **provenance(plan.plugin.packages),
         }
         self.facts["device"] = self.earlier.get("device", self.config.cluster.device)  # until a learner tells more
 

@@ -3,6 +3,7 @@
 import time
 from contextlib import closing
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from convoy.adapters.checks.checked_batch import CheckedBatch
 from convoy.adapters.checks.known_rewards import Known, known_rewards
 from convoy.adapters.checks.shared_rewards import were_paid_equally
 from convoy.adapters.checks.sides import Play, Sides, find_sides, needs_more_play
+from convoy.adapters.layers import layers, own_attribute
 from convoy.adapters.random_actions import random_controller
 from convoy_envs.batch_env import BatchEnv, EnvSpec, Flags
 from convoy_envs.refusal import Refusal, suggest
@@ -41,6 +43,7 @@ class Findings:
     # It is known that teammates are each paid their team's whole reward. The teams are `sides`, or else all agents.
     shared_reward: bool = False
     sides: Sides | None = None
+    plugin: Any = None  # the `convoy_plugin` of the environment that was built, which a factory need not repeat
 
 
 def probe(recipe: EnvRecipe, metric: str = "return", state: bool = True) -> tuple[EnvSpec, list[str]]:
@@ -111,7 +114,8 @@ def _play(recipe: EnvRecipe, metric: str, state: bool) -> Findings:
         if shared and not were_paid_equally(play.reward, play.present, teams):
             shared = False
             notes.append(f"{recipe.name} should have a shared reward, but paid teammates differently in random play.")
-        return Findings(env.spec, notes, is_aec, reward, alive, details, *speed, shared, sides)
+        plugin = next(filter(None, (own_attribute(it, "convoy_plugin") for it in layers(simulator or env))), None)
+        return Findings(env.spec, notes, is_aec, reward, alive, details, *speed, shared, sides, plugin)
 
 
 def _known(env: BatchEnv) -> Known:
