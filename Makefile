@@ -22,14 +22,16 @@ train: install
 	$(BIN)/python src/main.py env=sumo algo=ppo
 
 test: install
-	$(PYTEST) --dist loadfile -m "not slow"
+	$(PYTEST) --dist worksteal -m "not slow"
 
 test-slow: install
 	$(PYTEST) --dist loadgroup -m slow
 
-# Two Ray nodes and a two-node SLURM, in a network namespace. Needs root, and the packages that docs/clusters.md names.
+# Two Ray nodes and a two-node SLURM, in a network namespace for each of three workers.
+# Needs root, and the packages that docs/clusters.md names.
 test-cluster: install
-	tests/bin/loopback-only $(BIN)/python -m pytest -q tests/multinode tests/gpu/test_learners.py
+	tests/bin/loopback-only $(BIN)/python -m pytest -q --dist loadfile \
+		--tx "3*popen//python=tests/bin/loopback-only $(BIN)/python" tests/multinode tests/gpu/test_learners.py
 
 # Fails without a GPU. It installs nothing, so that it also runs where there is no network: see docs/clusters.md.
 test-gpu:

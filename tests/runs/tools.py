@@ -29,8 +29,16 @@ def command(run_dir: Path, *overrides: str) -> list[str]:
     return ["experiment=debug", "eval.episodes=0", "cluster.compile=false", f"run_dir={run_dir}", *overrides]
 
 
+class Listening(convoy.Callback):
+    def __init__(self, listener: Callable):
+        self.listener = listener
+
+    def on_logged(self, run, row):
+        self.listener(row)
+
+
 def train(run_dir: Path, *overrides: str, listeners: Sequence[Callable] = ()) -> dict:
-    return convoy.train(convoy.compose(*command(run_dir, *overrides)), listeners)
+    return convoy.train(convoy.compose(*command(run_dir, *overrides)), [Listening(it) for it in listeners])
 
 
 def rows(run_dir: Path) -> list[dict]:

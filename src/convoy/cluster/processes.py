@@ -3,11 +3,11 @@
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from multiprocessing import resource_tracker, util
-from typing import Any
+from typing import Any, TypeVar
 
 import loky
 import psutil
@@ -17,6 +17,7 @@ from loky.backend.synchronize import SemLock
 from convoy.cluster.quiet import quieten_libraries
 from convoy.cluster.signals import STOP_SIGNALS
 
+Result = TypeVar("Result")
 _FINALIZERS: dict[Any, Any] = util._finalizer_registry  # type: ignore[attr-defined]
 
 
@@ -34,6 +35,14 @@ def separate_processes(count: int) -> Iterator[Executor]:
         _release_semaphores(threads, finalizers)
         for tracker in ours:
             _dismiss(tracker)
+
+
+def called(function: Callable[..., Result], *arguments: Any, apart: bool) -> Result:
+    """`function(*arguments)`, in a process of its own if `apart`."""
+    if not apart:
+        return function(*arguments)
+    with separate_processes(1) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def _release_semaphores(earlier_threads: set[threading.Thread], earlier_finalizers: set[Any]) -> None:

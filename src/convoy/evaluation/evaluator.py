@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from convoy.adapters.build import EnvRecipe
-from convoy.cluster.processes import separate_processes
+from convoy.cluster.processes import called, separate_processes
 from convoy.cluster.resources import cores
 from convoy.cluster.signals import interruptible
 from convoy.cluster.watchdog import watchdog
@@ -174,10 +174,7 @@ def try_out(recipe: EnvRecipe, trial: Callable[[EnvRecipe], Answer]) -> Answer:
     """What `trial` finds out about the environment, in a process of its own if the simulator needs one."""
     recipe = without_window(recipe)
     with interruptible():
-        if not recipe.one_per_process:
-            return trial(recipe)
-        with separate_processes(1) as pool:
-            return pool.submit(trial, recipe).result()
+        return called(trial, recipe, apart=recipe.one_per_process)
 
 
 def without_window(recipe: EnvRecipe) -> EnvRecipe:

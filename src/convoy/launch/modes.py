@@ -22,7 +22,7 @@ from convoy.evaluation.reopening import SavedRun, reopen
 from convoy.evaluation.versus import opponents_of, require_seats
 from convoy.launch.jobs import text_override
 from convoy.planning.plan import Plan, recipe_of
-from convoy.planning.sides import check_sides
+from convoy.planning.settling import check_sides
 from convoy.runs import console
 from convoy.runs.folder import RunFolder
 from convoy.runs.lock import guarded

@@ -5,7 +5,7 @@ from contextlib import closing
 from convoy import seeds
 from convoy.adapters.build import EnvRecipe
 from convoy.adapters.checks.probe import Findings, examine
-from convoy.cluster.processes import separate_processes
+from convoy.cluster.processes import called
 from convoy.cluster.resources import share_out
 from convoy.cluster.watchdog import watchdog
 from convoy.config.schema import Config
@@ -18,10 +18,7 @@ from convoy_envs.refusal import Refusal
 def examined(config: Config) -> Findings:
     recipe = recipe_of(config)
     recipe = recipe.at(workers=share_out(config, recipe.one_per_process).runners)
-    if not recipe.one_per_process:
-        return _try_out(recipe, config)
-    with separate_processes(1) as pool:
-        return pool.submit(_try_out, recipe, config).result()
+    return called(_try_out, recipe, config, apart=recipe.one_per_process)
 
 
 def _try_out(recipe: EnvRecipe, config: Config) -> Findings:

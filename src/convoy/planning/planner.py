@@ -16,8 +16,7 @@ from convoy.data.grouping import group
 from convoy.errors import NeedsJointMoves, Refusal
 from convoy.planning.environment import examined
 from convoy.planning.plan import Plan, recipe_of
-from convoy.planning.settling import Settle, found_values, with_way_of_playing
-from convoy.planning.sides import check_sides
+from convoy.planning.settling import Settle, check_sides, found_values, with_way_of_playing
 from convoy.planning.speed import with_compiling, with_runners
 
 

@@ -1,4 +1,4 @@
-"""The right values for the keys that are `auto`, once the environment has been tried out."""
+"""Settles who plays with whom, and how, once the environment has been tried out. These keys default to `auto`."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -9,6 +9,7 @@ from convoy.config.algorithms import TrainerConfig
 from convoy.config.components import locate
 from convoy.config.schema import Config
 from convoy.data.grouping import Grouping, group
+from convoy_envs.refusal import Refusal
 
 Settle: TypeAlias = Callable[[Mapping[str, Any]], Config]  # the config with these values in place of `auto`
 
@@ -38,6 +39,23 @@ def found_values(config: Config, found: Findings) -> tuple[dict[str, Any], list[
     # Each side shares a reward of its own, so a team of both has none.
     is_shared = found.shared_reward and not (found.sides and config.grouping.teams == "all")
     return grouping | {"shared_reward": is_shared}, notes
+
+
+def check_sides(config: Config, grouping: Grouping, found: Findings) -> list[str]:
+    """Refuses opponents where there is no other side, and returns notes."""
+    if config.opponents.share and not (config.opponents.runs or config.opponents.size):
+        raise Refusal("Nobody is there to play against. Set opponents.runs=[RUN], or use opponents=pool.")
+    if grouping.is_competitive:
+        return []
+    asked = {f"opponents={config.opponents.name}": config.opponents.share, "eval.opponents": config.eval.opponents}
+    for setting in filter(asked.get, asked):
+        raise Refusal(f"{setting} needs two sides, but all agents are one team. Use grouping=competitive.")
+    if not found.sides:
+        return []
+    return [
+        f"Judging by {found.sides.evidence}, these agents are opponents, but the grouping makes them one team. "
+        "Leave it out, or use grouping=competitive, to score a policy against opponents."
+    ]
 
 
 def with_way_of_playing(config: Config, recipe: EnvRecipe, grouping: Grouping) -> Config:

@@ -85,14 +85,8 @@ def _fitting_origin(plan: Plan, downloads: Path) -> Checkpoint | None:
     return origin
 
 
-def train(config: DictConfig, callbacks: Sequence[Callback] = (), listeners: Sequence[Any] = ()) -> dict[str, Any]:
+def train(config: DictConfig, callbacks: Sequence[Callback] = ()) -> dict[str, Any]:
     """Check, train and evaluate, and return what `summary.json` holds. `callbacks` come after those of the config."""
-    callbacks = [
-        it
-        if isinstance(it, Callback)
-        else type("Listener", (Callback,), {"on_logged": lambda _, run, row, it=it: it(row)})()
-        for it in (*callbacks, *listeners)
-    ]  # TRANSITION
     with handling_signals():
         with interruptible():
             plan = _planned(config)

@@ -36,7 +36,7 @@ def run_trial(given: dict[str, Any]) -> None:
         return
     with log_file.open("a", buffering=1, encoding="utf-8") as log, redirect_stdout(log):
         try:
-            convoy.train(config, listeners=[reporter])
+            convoy.train(config, [reporter])
             reporter.finish()
         except Interrupted:
             raise SystemExit from None  # as Tune expects of a trial that it has stopped
@@ -45,14 +45,14 @@ def run_trial(given: dict[str, Any]) -> None:
             tune.report({"failure": f"{type(error).__name__}: {error}"})
 
 
-class Reporter:
+class Reporter(convoy.Callback):
     def __init__(self, config: Config) -> None:
         self.stop, self.score = config.stop, Score.of(config)
         self.latest: deque[float] = deque(maxlen=self.score.window)
         self.reported_at = -STEP
         self.keys: set[str] = set()
 
-    def __call__(self, row: dict[str, Any]) -> None:
+    def on_logged(self, run: Any, row: dict[str, Any]) -> None:
         self.keys.update(row)
         if (value := row.get(self.score.key)) is None or not math.isfinite(value):
             return

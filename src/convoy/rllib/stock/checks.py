@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from convoy.adapters.build import EnvRecipe
 from convoy.adapters.random_actions import random_controller
-from convoy.cluster.processes import separate_processes
+from convoy.cluster.processes import called
 from convoy.config.stock import ActionKind, StockConfig
 from convoy.data.observations import is_image
 from convoy.planning.plan import Plan
@@ -126,10 +126,7 @@ def _fit_observations(plan: StockPlan, policy: PolicySpaces) -> list[str]:
 def _has_masks(plan: Plan) -> bool:
     if not any(map(choice_sizes, plan.spec.action_spaces)):
         return False
-    if not plan.recipe.one_per_process:
-        return _shows_masks(plan.recipe)
-    with separate_processes(1) as pool:
-        return pool.submit(_shows_masks, plan.recipe).result()
+    return called(_shows_masks, plan.recipe, apart=plan.recipe.one_per_process)
 
 
 def _shows_masks(recipe: EnvRecipe) -> bool:
