@@ -18,7 +18,7 @@ import torch
 import convoy
 from convoy.adapters.random_actions import random_controller
 from convoy.config.schema import validate
-from convoy.planning.plan import recipe_of
+from convoy.planning.plan import env_factory_of
 from convoy.seeds import Stream, episode_seeds
 from convoy_envs.sumo import generate
 from convoy_envs.sumo.generated.demand import LOADS
@@ -31,8 +31,8 @@ GRIDLOCK = 300  # seconds for which a vehicle in the network has stood when the 
 
 
 @cache
-def recipe(*overrides):
-    return recipe_of(validate(convoy.compose("env=sumo", "env.episode_seconds=null", *overrides)))
+def env_factory(*overrides):
+    return env_factory_of(validate(convoy.compose("env=sumo", "env.episode_seconds=null", *overrides)))
 
 
 def play(who, network, seed, overrides=(), signals=(1, 9), loads=LOADS):
@@ -43,7 +43,7 @@ def play(who, network, seed, overrides=(), signals=(1, 9), loads=LOADS):
         key = "sumocfg" if isinstance(network, Path) else "map"
         overrides = (f"env.{key}='{network}'", "env.lockup_seconds=null", *overrides)
         own = ("env.reward=queue",) if who in BASELINES else ("model=any_junction", "env.reward=root-delay")
-        with closing(recipe(*overrides, *own).batch(1)) as env:
+        with closing(env_factory(*overrides, *own).batch(1)) as env:
             if who in BASELINES:
                 control = random_controller(env.spec, [seed]) if who == "random" else env.baseline(who)
             else:

@@ -102,8 +102,8 @@ def compare(curves):
     for name, runs in curves.items():
         steps, taken, final[name] = ([run[key][-1] for run in runs] for key in runs[0])
         in_time[name] = returns_at(runs, "seconds of training", seconds)
-        figures = (median_and_range(values, 1) for values in (final[name], in_time[name]))
-        print_row(NAMES[name], len(runs), f"{np.median(steps):,.0f}", median_and_range(taken), *figures)
+        metrics = (median_and_range(values, 1) for values in (final[name], in_time[name]))
+        print_row(NAMES[name], len(runs), f"{np.median(steps):,.0f}", median_and_range(taken), *metrics)
     level = np.mean(final["ppo"]) >= np.mean(final["rllib"])
     return level and max(in_time[name].mean() for name in OURS) > in_time["benchmarl"].mean()
 

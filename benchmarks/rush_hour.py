@@ -34,8 +34,8 @@ def main():
         for who, scale in [*((options.policy, it) for it in (0.7, 1, 1.3)), *((it, 1) for it in options.against)]:
             on_the_grid = partial(play, who, Path(scratch, "grid.sumocfg"), overrides=(f"env.demand_scale={scale}",))
             hours = list(pool.map(on_the_grid, seeds(3)))
-            figures = (", ".join(f"{hour[key]:.0f}" for hour in hours) for key in ("delay", "throughput", "late"))
-            print_row(who, scale, *figures, stuck := sum(hour["locked"] for hour in hours))
+            metrics = (", ".join(f"{hour[key]:.0f}" for hour in hours) for key in ("delay", "throughput", "late"))
+            print_row(who, scale, *metrics, stuck := sum(hour["locked"] for hour in hours))
             locked += stuck * (who == options.policy)
         towns = seeds(options.towns)
         hours = list(pool.map(partial(play, options.policy, "generated", loads=OVER_CAPACITY), towns))

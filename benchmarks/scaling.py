@@ -20,7 +20,7 @@ from convoy.config.schema import validate
 from convoy.planning.planner import make_plan
 from convoy.rllib.engine import TrainerEngine
 from convoy.rllib.learner import ConvoyLearner
-from convoy.rllib.parcels import fetch_share
+from convoy.rllib.transfers import fetch_share
 from measure import print_head, print_row
 
 STEPS = 60  # of each runner in an iteration
@@ -76,12 +76,10 @@ def measure(overrides: list[str]) -> tuple[Terms, dict[tuple[int, int], float]]:
         with running(overrides, runners, lag=lag) as algorithm:
             real[runners, lag] = timed(lambda: [algorithm.train() for _ in range(ROUNDS)], repeats=1) / ROUNDS
             group, weights = algorithm.env_runner_group, algorithm.on_first_learner(ConvoyLearner.actor_weights)
-            (parcel, _), *_ = group.collect(weights, 0)
+            (ref, _), *_ = group.collect(weights, 0)
             if runners == 1:
                 for count in (count for count, its_lag in wanted if its_lag == lag):
-                    update[count, lag] = timed(
-                        algorithm.on_learners, ConvoyLearner.update_from, [([parcel] * count, 0)]
-                    )
+                    update[count, lag] = timed(algorithm.on_learners, ConvoyLearner.update_from, [([ref] * count, 0)])
             if not lag:
                 wall, processor = time.perf_counter(), time.thread_time()
                 for _ in range(ROUNDS):

@@ -48,7 +48,7 @@ class Lab:
         return self.trainer.update(self.sample(), env_steps)
 
     def greedy(self, episodes=16):
-        env = self.plan.recipe.batch(episodes)
+        env = self.plan.env_factory.batch(episodes)
         player, tracker = Player(self.trainer.actors, episodes), EpisodeTracker(episodes, len(env.spec.agents))
         step, played = env.reset(range(1000, 1000 + episodes)), {}
         while len(played) < episodes:
@@ -82,7 +82,7 @@ def descend(learner, sequences):
 
 def steady_noise(head, scores):
     """In place of `SquashedHead.uniform_noise`."""
-    return scores.new_full((*scores.shape[:-1], head.options + head.amounts + 1), 0.7)
+    return scores.new_full((*scores.shape[:-1], head.options + head.continuous + 1), 0.7)
 
 
 def simple_spec(agents, options=2, **traits):

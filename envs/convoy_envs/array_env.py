@@ -38,7 +38,7 @@ class ArrayEnv(BatchEnv):
         """The current observations, in arrays that later calls of `begin` and `look` do not change."""
 
     def episode_metrics(self, copy: int) -> dict[str, float]:
-        """Figures about the episode that has just ended in one copy."""
+        """Metrics about the episode that has just ended in one copy."""
         return {}
 
     def reset(self, seeds: Sequence[int]) -> Step:
@@ -58,9 +58,9 @@ class ArrayEnv(BatchEnv):
         episode_end = (self.time >= self.time_limit) | ~survivors.any(axis=1)  # [E]
         first = episode_end[:, None].repeat(survivors.shape[1], axis=1)  # [E, N]
         self.alive = survivors
-        sight, last, metrics = self.look(), None, {}
+        sight, last, tally = self.look(), None, {}
         if ended := episode_end.nonzero()[0].tolist():
-            metrics = {copy: figures for copy in ended if (figures := self.episode_metrics(copy))}
+            tally = {copy: metrics for copy in ended if (metrics := self.episode_metrics(copy))}
             self.alive = survivors | first
             self._restart(ended)
             sight, last = self.look(), sight
@@ -74,7 +74,7 @@ class ArrayEnv(BatchEnv):
             truncated=survivors & first,
             episode_end=episode_end,
             last=last,
-            metrics=metrics,
+            metrics=tally,
         )
 
     def _restart(self, copies: Sequence[int]) -> None:

@@ -10,7 +10,7 @@ _LOW_BITS = 2**32 - 1
 
 
 def fold(keys: Tensor, number: Tensor | int) -> Tensor:
-    """New keys, which are unrelated for each `number`. The two broadcast."""
+    """New keys, long [E] as the old ones, which are unrelated for each `number`. The two broadcast."""
     return _mix(keys ^ _mix((number + 0x9E3779B9) & _LOW_BITS))
 
 

@@ -61,7 +61,7 @@ class TensorGame(TensorEnv):
         """The observations, masks and state."""
 
     def episode_metrics(self, world: Any) -> dict[str, Tensor]:
-        """Figures [E], which are reported for the copies whose episode has just ended."""
+        """Metrics [E], which are reported for the copies whose episode has just ended."""
         return {}
 
     def reset(self, seeds: Sequence[int]) -> Step:

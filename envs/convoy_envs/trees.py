@@ -45,6 +45,7 @@ def leaf_spaces(space: Space[Any], path: TreePath = ()) -> Iterator[tuple[TreePa
 
 
 def leaf_at(tree: Tree, path: TreePath) -> Any:
+    """The array [..., *shape] of a nested observation or action that lies at a path from `leaf_spaces`."""
     for key in path:
         tree = tree[key]
     return tree

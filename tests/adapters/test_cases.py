@@ -10,13 +10,13 @@ from convoy.adapters.checks.probe import probe
 from convoy_envs.trees import map_tree
 from toy_envs import CASES
 from toy_envs.game import Game, everyone
-from toy_envs.playing import episode, perfect, play, recipe
+from toy_envs.playing import env_factory, episode, perfect, play
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_best_and_random_returns(case):
     copies = 2 if case.name == "neural_mmo_size" else 12
-    env = CheckedBatch(case.name, recipe(*case.overrides).batch(copies), copies)
+    env = CheckedBatch(case.name, env_factory(*case.overrides).batch(copies), copies)
     best = sum(step.reward.sum(axis=1) for step in episode(env, perfect(env.spec)))
     assert best.tolist() == [case.best_return] * copies
     # A decision's standard deviation is at most 0.5, and the gap between the returns is half their number.
@@ -44,7 +44,7 @@ def test_best_and_random_returns(case):
 def test_each_interface_gives_the_arrays_of_the_bare_game(name, steps, turns):
     """The first agent always answers its bit, and the second never does."""
     masks = {"aec_turns": "observation", "mask_in_observation": "observation", "mask_in_info": "info"}.get(name)
-    env = recipe(*next(case.overrides for case in CASES if case.name == name)).batch(2)
+    env = env_factory(*next(case.overrides for case in CASES if case.name == name)).batch(2)
     games = [Game(everyone([0, 1], steps), masks=masks, turns=turns) for _ in range(2)]
     for game, seed in zip(games, (5, 6), strict=True):
         game.reset(seed)
@@ -72,7 +72,7 @@ def test_each_interface_gives_the_arrays_of_the_bare_game(name, steps, turns):
 
 @pytest.mark.parametrize("name", ["parallel", "aec_turns", "gymnasium_repeated", "legacy", "acting_nested"])
 def test_a_copy_depends_on_its_own_seed_alone(name):
-    made = recipe(*next(case.overrides for case in CASES if case.name == name))
+    made = env_factory(*next(case.overrides for case in CASES if case.name == name))
 
     def rewards(seeds, copy):
         return [step.reward[copy].tolist() for step in itertools.islice(play(made.batch(len(seeds)), seeds), 30)]
@@ -82,7 +82,7 @@ def test_a_copy_depends_on_its_own_seed_alone(name):
 
 
 def test_observations_keep_their_structure_and_dtypes():
-    env = recipe("env=custom", "env.factory=toy_envs.factories.observing", "+env.kwargs.space=nested").batch(3)
+    env = env_factory("env=custom", "env.factory=toy_envs.factories.observing", "+env.kwargs.space=nested").batch(3)
     (obs,) = env.reset([0, 1, 2]).sight.obs
     assert map_tree(lambda leaf: (leaf.shape, leaf.dtype.name), obs) == {
         0: (((3, 2), "int64"), ((3, 2, 1), "float32")),
@@ -101,5 +101,5 @@ def test_observations_keep_their_structure_and_dtypes():
     ],
 )
 def test_turn_based_games_are_recognised(name, turn_based):
-    spec, _ = probe(recipe(*next(case.overrides for case in CASES if case.name == name)))
+    spec, _ = probe(env_factory(*next(case.overrides for case in CASES if case.name == name)))
     assert spec.turn_based is turn_based

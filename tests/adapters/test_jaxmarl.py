@@ -7,7 +7,7 @@ import pytest
 import convoy
 from convoy.adapters.checks.known_rewards import known_rewards
 from convoy.adapters.random_actions import random_controller
-from convoy.planning.plan import recipe_of
+from convoy.planning.plan import env_factory_of
 from convoy_envs.trees import map_space
 from harness import config_of
 
@@ -31,7 +31,7 @@ def _quick_compiling():
     ],
 )
 def test_steps_masks_and_state_are_jaxmarls(overrides, times_out):
-    env = recipe_of(config_of("env=jaxmarl", *overrides.split())).batch(1)
+    env = env_factory_of(config_of("env=jaxmarl", *overrides.split())).batch(1)
     inner, agents = env.tensor_env, env.spec.agents
     theirs, control, step = inner._rules.env, random_controller(env.spec, [0]), env.reset([0])
     step_env, endings, masked = jax.jit(theirs.step_env), 0, False
@@ -96,13 +96,13 @@ def test_slips_are_refused(overrides, message):
     ],
 )
 def test_what_is_known_of_its_rewards(overrides, shared, opposed):
-    known = known_rewards(recipe_of(config_of("env=jaxmarl", *overrides.split())).batch(1))
+    known = known_rewards(env_factory_of(config_of("env=jaxmarl", *overrides.split())).batch(1))
     assert (known.shared, known.opposed) == (shared, opposed)
 
 
 def last_step(overrides, moves):
     """`moves` is [steps, E], and all agents of a copy make the same one."""
-    env = recipe_of(config_of("env=jaxmarl", *overrides.split())).batch(len(moves[0]))
+    env = env_factory_of(config_of("env=jaxmarl", *overrides.split())).batch(len(moves[0]))
     env.reset(range(env.copies))
     steps = [env.step([np.repeat(np.array(row)[:, None], len(env.spec.agents), 1)]) for row in moves]
     assert [step.episode_end.all() for step in steps] == [False] * (len(moves) - 1) + [True]
@@ -129,5 +129,5 @@ def test_the_coin_games_last_round_ends_in_a_truncation():
     ],
 )
 def test_each_agent_of_storm_has_its_own_observation(id, shapes):
-    (kind,) = recipe_of(config_of("env=jaxmarl", f"env.id={id}")).batch(1).spec.kinds
+    (kind,) = env_factory_of(config_of("env=jaxmarl", f"env.id={id}")).batch(1).spec.kinds
     assert (kind.slots, map_space(lambda leaf: leaf.shape, kind.observation_space)) == ([0, 1], shapes)

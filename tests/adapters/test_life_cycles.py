@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 from convoy.adapters.checks.checked_batch import CheckedBatch
 from toy_envs import life_cycles
-from toy_envs.playing import episode, play, recipe
+from toy_envs.playing import env_factory, episode, play
 
 
 def lives(name, *overrides):
     keys = "env=custom", "env.factory=toy_envs.factories.parallel", f"+env.kwargs.lives={name}"
-    return recipe(*keys, *overrides).batch(1)
+    return env_factory(*keys, *overrides).batch(1)
 
 
 def rows(steps, field):
@@ -27,7 +27,7 @@ def rows(steps, field):
 @settings(max_examples=20, derandomize=True, deadline=None, database=None)
 @given(seed=st.integers(0, 10**6), wrapped=st.booleans())
 def test_steps_match_any_lives(interface, seed, wrapped):
-    base = recipe(*life_cycles.overrides(0, interface))
+    base = env_factory(*life_cycles.overrides(0, interface))
     wrapped &= interface in ("parallel", "aec", "aec_turns")
     made = replace(
         base,
@@ -81,7 +81,7 @@ def test_max_steps_truncates():
 
 
 def test_a_slot_can_change_hands_in_one_step():
-    env = recipe("env=custom", "env.factory=toy_envs.factories.unknown_ids", "env.max_agents=2").batch(1)
+    env = env_factory("env=custom", "env.factory=toy_envs.factories.unknown_ids", "env.max_agents=2").batch(1)
     steps = episode(env)
     assert env.spec.anonymous
     assert rows(steps, "first") == "10 01 10 01 00 10"
@@ -89,7 +89,7 @@ def test_a_slot_can_change_hands_in_one_step():
 
 
 def test_one_agent_acts_in_a_turn():
-    steps = episode(recipe("env=custom", "env.factory=toy_envs.factories.aec", "+env.kwargs.turns=true").batch(1))
+    steps = episode(env_factory("env=custom", "env.factory=toy_envs.factories.aec", "+env.kwargs.turns=true").batch(1))
     assert rows(steps, "acting") == "10 01 10 01 10"
     assert rows(steps, "alive") == "10 11 11 11 10"  # the second player arrives with its first observation
 
@@ -102,16 +102,16 @@ def test_info_keys_become_metrics(reduction, expected):
 
 
 def test_the_state_is_skipped_on_request():
-    env = recipe("env=custom", "env.factory=toy_envs.factories.parallel").batch(1, state=False)
+    env = env_factory("env=custom", "env.factory=toy_envs.factories.parallel").batch(1, state=False)
     assert env.reset([0]).sight.state is None
 
 
 def test_continuous_actions_arrive_within_their_bounds():
-    env = recipe("env=custom", "env.factory=toy_envs.factories.acting", "+env.kwargs.space=float64").batch(1)
+    env = env_factory("env=custom", "env.factory=toy_envs.factories.acting", "+env.kwargs.space=float64").batch(1)
     bits = env.reset([0]).sight.obs[0][..., 0] > 0
     assert (env.step([np.full((1, 2, 2, 2), 99.0)]).reward == bits).all()
 
 
 def test_mixed_endings_end_an_rllib_episode_whose_all_flags_stay_false():
-    steps = episode(recipe("env=custom", "env.factory=toy_envs.faulty.never_says_all").batch(1))
+    steps = episode(env_factory("env=custom", "env.factory=toy_envs.faulty.never_says_all").batch(1))
     assert (rows(steps, "terminated"), rows(steps, "truncated")) == ("00 10 00", "00 00 01")

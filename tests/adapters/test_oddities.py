@@ -10,7 +10,7 @@ from gpu.stand_in import stand_in
 from harness import Lab
 from runs.tools import command, rows, summary, train
 from toy_envs import lamps
-from toy_envs.playing import episode, recipe
+from toy_envs.playing import env_factory, episode
 
 
 @pytest.mark.parametrize("wrappers", ["none", "frame_stack"])
@@ -18,7 +18,7 @@ def test_tensors_with_gradients_are_observations_and_rewards(wrappers):
     def name_the_lit_lamp(step):
         return [step.sight.obs[0][..., -2:].argmax(-1)]  # of the latest frame
 
-    steps = episode(recipe(*lamps.overrides("FromANetwork"), f"wrappers={wrappers}").batch(1), name_the_lit_lamp)
+    steps = episode(env_factory(*lamps.overrides("FromANetwork"), f"wrappers={wrappers}").batch(1), name_the_lit_lamp)
     assert [step.reward.tolist() for step in steps[1:]] == [[[1, 1]]] * 4
 
 

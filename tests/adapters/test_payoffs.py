@@ -12,7 +12,7 @@ from convoy.adapters.checks.probe import examine
 from convoy.config.schema import GroupingConfig
 from convoy.data.grouping import group
 from convoy_envs.two_step import TwoStep
-from toy_envs.playing import recipe
+from toy_envs.playing import env_factory
 
 RULES, REWARDS, NAMES = "the game's rules", "the rewards in random play", "the agents' names"
 TAG = {"adversary": [0, 1, 2], "agent": [3]}
@@ -23,7 +23,7 @@ PARTNERS = {"north_south": [0, 2], "east_west": [1, 3]}
 
 
 def found_in(typed, **kwargs):
-    made = recipe(*typed.split())
+    made = env_factory(*typed.split())
     return examine(replace(made, env={**made.env, "kwargs": kwargs}) if kwargs else made)
 
 

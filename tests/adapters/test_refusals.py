@@ -10,11 +10,11 @@ from gymnasium import spaces
 
 from convoy.adapters.checks.probe import probe
 from convoy_envs.refusal import Refusal
-from toy_envs.playing import play, recipe
+from toy_envs.playing import env_factory, play
 
 
 def custom(factory, *overrides, **kwargs):
-    base = recipe("env=custom", *overrides)
+    base = env_factory("env=custom", *overrides)
     return replace(base, env={**base.env, "factory": f"toy_envs.{factory}", "kwargs": kwargs})
 
 
@@ -115,7 +115,7 @@ def test_a_factory_that_does_not_fit(factory, overrides, kwargs, parts):
 )
 def test_an_id_that_leads_nowhere(overrides, parts):
     with pytest.raises(Refusal, match=".*".join(map(re.escape, parts))):
-        probe(recipe(*overrides))
+        probe(env_factory(*overrides))
 
 
 def test_copies_may_not_share_an_object():

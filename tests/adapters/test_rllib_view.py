@@ -8,7 +8,7 @@ from ray.rllib.utils.pre_checks.env import check_multiagent_environments
 
 from convoy.adapters.rllib_view import RLlibView
 from toy_envs import life_cycles
-from toy_envs.playing import recipe
+from toy_envs.playing import env_factory
 
 
 def rllib_episode(view):
@@ -27,7 +27,7 @@ def rllib_episode(view):
 
 @pytest.mark.parametrize("interface", ["parallel", "rllib", "aec_turns"])
 def test_any_lives_make_a_valid_episode(interface):
-    base = recipe(*life_cycles.overrides(0, interface))
+    base = env_factory(*life_cycles.overrides(0, interface))
     for seed in range(12):
         view = RLlibView(replace(base, env={**base.env, "kwargs": {"seed": seed, "interface": interface}}))
         inner = view.batch_env.simulators[0].env
@@ -39,13 +39,13 @@ def test_any_lives_make_a_valid_episode(interface):
 
 
 def test_one_agent_terminates_while_another_is_truncated():
-    made = recipe("env=custom", "env.factory=toy_envs.factories.parallel", "+env.kwargs.lives=mixed_endings")
-    episode, _ = rllib_episode(RLlibView({"recipe": made}))
+    made = env_factory("env=custom", "env.factory=toy_envs.factories.parallel", "+env.kwargs.lives=mixed_endings")
+    episode, _ = rllib_episode(RLlibView({"env_factory": made}))
     first, second = episode.agent_episodes["a"], episode.agent_episodes["b"]
     assert (first.is_terminated, second.is_terminated, second.is_truncated) == (True, False, True)
 
 
 def test_it_passes_rllibs_check_and_renders():
-    view = RLlibView(recipe("env=switch"))
+    view = RLlibView(env_factory("env=switch"))
     check_multiagent_environments(view)
     assert view.render().shape[2] == 3

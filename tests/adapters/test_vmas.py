@@ -12,9 +12,9 @@ from convoy.adapters.adapt import notes_of
 from convoy.adapters.checks.known_rewards import known_rewards
 from convoy.evaluation.contenders import Contender
 from convoy.evaluation.evaluator import Match
-from convoy.planning.plan import recipe_of
+from convoy.planning.plan import env_factory_of
 from harness import config_of
-from toy_envs.playing import play, recipe
+from toy_envs.playing import env_factory, play
 
 # Without noise within a step, which is one stream for all copies; and small, where a step or a reset is slow.
 KWARGS = {
@@ -34,7 +34,7 @@ def numbers(tree, *index):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios])
 def test_each_copy_plays_the_episodes_of_plain_vmas(name):
-    made, kwargs, seeds = recipe("env=vmas", f"env.id={name}"), KWARGS.get(name, {}), [1, 2]
+    made, kwargs, seeds = env_factory("env=vmas", f"env.id={name}"), KWARGS.get(name, {}), [1, 2]
     env = replace(made, env={**made.env, "kwargs": kwargs}).batch(2)
     places = sorted((slot, at, row) for at, kind in enumerate(env.spec.kinds) for row, slot in enumerate(kind.slots))
     dice = np.random.default_rng(0)
@@ -72,7 +72,7 @@ def goals(sight):
 
 @pytest.mark.parametrize("typed", ["env.id=simple_speaker_listener", "env.scenario=toy_envs.scenarios.Heir"])
 def test_goals_differ_between_copies_and_between_episodes(typed):
-    env = recipe("env=vmas", typed, "env.max_steps=1").batch(30)
+    env = env_factory("env=vmas", typed, "env.max_steps=1").batch(30)
     drawn = np.array([goals(step.sight) for step in itertools.islice(play(env), 10)])  # [episodes, E]
     assert np.bincount(drawn.ravel()) == pytest.approx([100] * 3, abs=25)  # three standard deviations
     assert (drawn[1:] == drawn[:-1]).mean() == pytest.approx(1 / 3, abs=0.1)
@@ -80,7 +80,7 @@ def test_goals_differ_between_copies_and_between_episodes(typed):
 
 
 def test_copies_that_start_together_as_on_a_gpu_have_their_own_goals():
-    env = recipe("env=vmas", "env.id=simple_speaker_listener").batch(60)
+    env = env_factory("env=vmas", "env.id=simple_speaker_listener").batch(60)
     env.reset([0] * 60)
     env.tensor_env._resets.start_all()
     env.tensor_env._resets.finish(range(60))
@@ -96,11 +96,11 @@ def test_an_evaluations_episodes_have_all_goals(monkeypatch):
         return lambda step: seen.update(goals(step.sight)) or control(step)
 
     monkeypatch.setattr(Match, "controller", watching)
-    Match(recipe_of(config), Contender("random"), range(16), config.eval, None, None, filmed=False).play()
+    Match(env_factory_of(config), Contender("random"), range(16), config.eval, None, None, filmed=False).play()
     assert seen == {0, 1, 2}
 
 
 @pytest.mark.parametrize(("scenario", "is_told"), [("OneGoalForAll", True), ("Heir", False)])
 def test_a_scenario_that_holds_one_goal_for_all_is_told_so(scenario, is_told):
-    env = recipe("env=vmas", f"env.scenario=toy_envs.scenarios.{scenario}").batch(1)
+    env = env_factory("env=vmas", f"env.scenario=toy_envs.scenarios.{scenario}").batch(1)
     assert any("agent.goal is one object for all copies" in note for note in notes_of(env)) == is_told

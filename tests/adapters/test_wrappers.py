@@ -10,7 +10,7 @@ from pettingzoo import AECEnv, ParallelEnv
 from convoy.adapters.adapt import notes_of
 from convoy.adapters.checks.probe import probe
 from convoy_envs.refusal import Refusal
-from toy_envs.playing import episode, perfect, play, recipe
+from toy_envs.playing import env_factory, episode, perfect, play
 
 PARALLEL = "env=custom", "env.factory=toy_envs.factories.parallel"
 JOINT_AEC = "env=custom", "env.factory=toy_envs.factories.aec", "env.parallelizable=true"
@@ -21,8 +21,8 @@ TUPLES = "env=custom", "env.factory=toy_envs.interfaces.Tuples"
 @pytest.mark.parametrize("env", [PARALLEL, JOINT_AEC, TUPLES], ids=["parallel", "aec", "gymnasium"])
 @pytest.mark.parametrize("wrapper", ["supersuit.frame_stack_v1", "FrameStackV3"])
 def test_every_agents_frames_are_fresh(env, wrapper):
-    plain = [step.sight.obs[0] for step in episode(recipe(*env).batch(1))]
-    stacked = episode(recipe(*env, f"wrappers.stack=[{{_target_:{wrapper},stack_size:2}}]").batch(1))
+    plain = [step.sight.obs[0] for step in episode(env_factory(*env).batch(1))]
+    stacked = episode(env_factory(*env, f"wrappers.stack=[{{_target_:{wrapper},stack_size:2}}]").batch(1))
     for time in (1, 2, 3):
         assert (stacked[time].sight.obs[0] == np.concatenate(plain[time - 1 : time + 1], axis=-1)).all()
     assert (stacked[4].last.obs[0][..., :2] == plain[3]).all()  # not overwritten by the reset
@@ -31,7 +31,7 @@ def test_every_agents_frames_are_fresh(env, wrapper):
 @pytest.mark.parametrize("env", [PARALLEL, JOINT_AEC, TUPLES], ids=["parallel", "aec", "gymnasium"])
 def test_wrappers_apply_in_order_and_own_rewards_survive(env):
     stack = "[{_target_:supersuit.clip_reward_v0,upper_bound:0.5},{_target_:toy_envs.wrappers.Bonus,amount:10}]"
-    made = recipe(*env, f"wrappers.stack={stack}")
+    made = env_factory(*env, f"wrappers.stack={stack}")
     batch = made.batch(1)
     steps = episode(batch, perfect(batch.spec))[1:]
     assert [step.reward.tolist() for step in steps] == [[[10.5, 10.5]]] * 4
@@ -40,7 +40,7 @@ def test_wrappers_apply_in_order_and_own_rewards_survive(env):
 
 
 def test_supersuit_copes_with_an_agent_that_leaves_unseen():
-    env = recipe(*PARALLEL, "+env.kwargs.lives=no_last_observation", "wrappers.stack=[flatten_v0]").batch(1)
+    env = env_factory(*PARALLEL, "+env.kwargs.lives=no_last_observation", "wrappers.stack=[flatten_v0]").batch(1)
     steps = episode(env, perfect(env.spec))
     assert sum(step.reward.sum() for step in steps) == 2 + 4
     assert steps[2].truncated.tolist() == [[True, False]]
@@ -48,14 +48,14 @@ def test_supersuit_copes_with_an_agent_that_leaves_unseen():
 
 def test_black_death_does_not_turn_a_time_limit_into_termination():
     last = episode(
-        recipe(*PARALLEL, "+env.kwargs.lives=mixed_endings", "wrappers.stack=[BlackDeathParallelV4]").batch(1)
+        env_factory(*PARALLEL, "+env.kwargs.lives=mixed_endings", "wrappers.stack=[BlackDeathParallelV4]").batch(1)
     )[-1]
     assert last.truncated[0, 1]
 
 
 @pytest.mark.parametrize("wrappers", ["wrappers=pad", "wrappers.stack=[supersuit.pad_action_space_v0]"])
 def test_padded_actions_are_masked(wrappers):
-    made = recipe("env=custom", "env.factory=toy_envs.factories.unequal", wrappers)
+    made = env_factory("env=custom", "env.factory=toy_envs.factories.unequal", wrappers)
     env = made.batch(1)
     mask = env.reset([0]).sight.action_mask[0]
     assert list(env.spec.action_spaces) == [spaces.Discrete(4)] * 2
@@ -66,7 +66,7 @@ def test_padded_actions_are_masked(wrappers):
 
 
 def test_the_drone_example_is_stepped_jointly_and_keeps_its_state_and_metrics():
-    made = recipe("env=drone", "env.view=aec", "wrappers=pad", "env.n_drones=1", "env.max_cycles=5")
+    made = env_factory("env=drone", "env.view=aec", "wrappers=pad", "env.n_drones=1", "env.max_cycles=5")
     env = made.batch(2)
     assert not env.spec.turn_based
     assert len(env.spec.kinds) == 1
@@ -84,7 +84,7 @@ def test_the_drone_example_is_stepped_jointly_and_keeps_its_state_and_metrics():
 
 
 def test_the_image_preset():
-    spec, _ = probe(recipe("env=custom", "env.factory=toy_envs.factories.images", "wrappers=image"))
+    spec, _ = probe(env_factory("env=custom", "env.factory=toy_envs.factories.images", "wrappers=image"))
     assert spec.observation_spaces[0] == spaces.Box(0, 255, (64, 64, 4), np.uint8)
 
 
@@ -100,12 +100,12 @@ def test_the_image_preset():
 )
 def test_refusals(env, stack, message):
     with pytest.raises(Refusal, match=message):
-        probe(recipe(*env, f"wrappers.stack={stack}"))
+        probe(env_factory(*env, f"wrappers.stack={stack}"))
 
 
 @pytest.mark.parametrize("env", [PARALLEL, JOINT_AEC, TUPLES, ("env=switch",)], ids=lambda env: env[-1])
 def test_single_is_parallel_and_wrapped(env):
-    made = recipe(*env, "wrappers=frame_stack")
+    made = env_factory(*env, "wrappers=frame_stack")
     single, spec = made.single(), made.batch(1).spec
     assert isinstance(single, ParallelEnv)
     obs, _ = single.reset(seed=0)
@@ -118,7 +118,7 @@ def test_single_is_parallel_and_wrapped(env):
 
 @pytest.mark.parametrize("limit", ["null", "3"])
 def test_single_is_aec_for_a_turn_based_game(limit):
-    single = recipe(*TURNS, f"env.max_steps={limit}").single()
+    single = env_factory(*TURNS, f"env.max_steps={limit}").single()
     assert isinstance(single, AECEnv)
     single.reset(seed=0)
     movers = []
@@ -131,7 +131,7 @@ def test_single_is_aec_for_a_turn_based_game(limit):
 
 def test_single_speaks_of_agents_rather_than_slots():
     keys = "env=custom", "env.factory=toy_envs.factories.unknown_ids", "env.max_agents=2", "env.max_steps=9"
-    single = recipe(*keys).single()
+    single = env_factory(*keys).single()
     obs, _ = single.reset(seed=0)
     returns = {}
     while single.agents:

@@ -42,19 +42,19 @@ def test_an_optimiser_has_its_own_schedule_and_clipping_and_moves_no_other_weigh
 
     def step(name):
         before = {key: weights.clone() for key, weights in trainer.named_parameters()}
-        figures = trainer.optimise({"loss": sum(map(torch.sum, trainer.parameters()))}, 50, name)
+        metrics = trainer.optimise({"loss": sum(map(torch.sum, trainer.parameters()))}, 50, name)
         moves = {key: before[key] - weights for key, weights in trainer.named_parameters()}
-        return figures, {key: move for key, move in moves.items() if move.any()}
+        return metrics, {key: move for key, move in moves.items() if move.any()}
 
     step("second")  # its momentum must not move it later
     step("main")
-    figures, moves = step("first")
+    metrics, moves = step("first")
     assert moves.keys() == {key for key, it in trainer.named_parameters() if "actors.policies.0." in key and it.numel()}
     # Adam's first step is the learning rate, which is halfway from 0.5 to 0.1.
     assert torch.cat([move.flatten() for move in moves.values()]).unique().tolist()[-1] == pytest.approx(0.3, rel=1e-3)
     assert trainer.named_optimisers["first"].gradient.norm().item() == pytest.approx(2.0)
     assert trainer.named_optimisers["second"].gradient.norm().item() == pytest.approx(0.5)
-    assert "first/grad_norm" in figures
+    assert "first/grad_norm" in metrics
 
 
 def test_every_optimiser_is_in_a_snapshot():

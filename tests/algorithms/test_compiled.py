@@ -19,14 +19,14 @@ SCHEDULES |= {"cc_ppo": SCHEDULES["ppo"], "mat": SCHEDULES["ppo"], "hasac": "alg
 
 def three_iterations(plan, compiled):
     trainer = plan.trainer().start()
-    trainer.compiled, figures = compiled, []
-    sampler = Sampler(plan.recipe.for_training(4, plan.spec), trainer.actors, range(4), compiled=compiled)
+    trainer.compiled, metrics = compiled, []
+    sampler = Sampler(plan.env_factory.for_training(4, plan.spec), trainer.actors, range(4), compiled=compiled)
     for iteration in range(3):
         torch.manual_seed(iteration)
         with torch.compiler.set_stance("fail_on_recompile" if iteration else "default"):
             rollout, _ = sampler.sample(16, trainer.exploration(plan.config.algo, 64 * iteration))
-            figures.append(trainer.update(rollout, 64 * iteration))
-    return figures, trainer.snapshot()
+            metrics.append(trainer.update(rollout, 64 * iteration))
+    return metrics, trainer.snapshot()
 
 
 @pytest.mark.slow
@@ -54,10 +54,10 @@ def test_whole_graphs_agree_with_eager_code(overrides, monkeypatch):
     plan = make_plan(config_of("experiment=debug", "algo.sequence_length=2", *overrides.split(), *schedule.split()))
     torch.compiler.reset()
     # This backend traces the forward and the backward pass, and then spares us the C++ compiler.
-    figures, state = three_iterations(plan, Compiler(True, fullgraph=True, backend="aot_eager"))
+    metrics, state = three_iterations(plan, Compiler(True, fullgraph=True, backend="aot_eager"))
     eager_figures, eager_state = three_iterations(plan, Compiler())
-    assert figures[-1]["grad_norm"] > 0
-    assert figures == [pytest.approx(each, rel=1e-3, abs=1e-4) for each in eager_figures]
+    assert metrics[-1]["grad_norm"] > 0
+    assert metrics == [pytest.approx(each, rel=1e-3, abs=1e-4) for each in eager_figures]
     torch.testing.assert_close(state, eager_state, rtol=1e-3, atol=1e-4)
 
 
@@ -65,7 +65,7 @@ def test_the_compiled_acting_step_of_an_array_env_gives_the_eager_rollout():
     plan, rollouts = make_plan(config_of("experiment=debug", "env=cartpole", "algo=qmix", "model=gru")), []
     torch.compiler.reset()
     for compiled in (Compiler(True, fullgraph=True, backend="eager"), Compiler()):
-        sampler = Sampler(plan.recipe.batch(2), plan.trainer().actors, range(2), compiled=compiled)
+        sampler = Sampler(plan.env_factory.batch(2), plan.trainer().actors, range(2), compiled=compiled)
         sampler.sample(4, 1.0, keys=torch.arange(2))
         with torch.compiler.set_stance("fail_on_recompile"):
             rollouts.append(sampler.sample(30, 0.3, keys=torch.arange(2))[0])

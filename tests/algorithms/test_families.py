@@ -20,9 +20,9 @@ OUR_OWN = [name for name in choices("algo") if not name.startswith("rllib_")]
 def moves_every_policy(*overrides):
     lab = Lab("experiment=debug", *overrides)
     before = [actor.head.output.weight.clone() for actor in lab.trainer.actors]
-    figures = [lab.iterate() for _ in range(2)]
-    assert all(math.isfinite(value) for row in figures for value in row.values())
-    assert not any(value for row in figures for name, value in row.items() if name.endswith("skipped_updates"))
+    metrics = [lab.iterate() for _ in range(2)]
+    assert all(math.isfinite(value) for row in metrics for value in row.values())
+    assert not any(value for row in metrics for name, value in row.items() if name.endswith("skipped_updates"))
     pairs = zip(lab.trainer.actors, before, strict=True)
     return not any(torch.equal(actor.head.output.weight, weight) for actor, weight in pairs)
 

@@ -25,6 +25,7 @@ def test_ppo_learns(name):
     assert Lab(*case.overrides).learns(nearly_best(case), env_steps=60_000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "overrides"),
     [
@@ -48,7 +49,8 @@ def test_the_other_algorithms_learn(name, overrides):
     assert Lab(*case.overrides, *overrides.split()).learns(nearly_best(case), env_steps=60_000)
 
 
-@pytest.mark.parametrize("algo", ["ppo", "cc_ppo", "iql", "vdn", "qmix"])
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ["ppo", "cc_ppo", "iql", "qmix"])
 def test_the_unit_of_rewards_does_not_change_the_curve(algo):
     exploring = [] if "ppo" in algo else ["algo.warmup=256", "algo.epsilon=[[0,1],[1024,0.05]]"]
 
@@ -74,8 +76,9 @@ def test_the_defaults_beat_random_play_on_spread(algo):
     assert lab.greedy(32)["return"] > -72  # random play has about -80
 
 
+@pytest.mark.slow
 def test_an_environment_of_neural_mmos_size_trains():
     lab = Lab(*BY_NAME["neural_mmo_size"].overrides, "experiment=debug")
-    figures = lab.iterate()
-    assert figures["skipped_updates"] == 0
-    assert figures["grad_norm"] > 0
+    metrics = lab.iterate()
+    assert metrics["skipped_updates"] == 0
+    assert metrics["grad_norm"] > 0

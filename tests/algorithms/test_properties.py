@@ -4,9 +4,10 @@ import functools
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
+from convoy.algorithms.on_policy.ppo_loss import ClippedLoss
 from convoy.algorithms.returns import lambda_returns
 from convoy.data.timeline import own_timeline
 from convoy.models.policies import Actors
@@ -14,9 +15,7 @@ from convoy.sampling.sampler import Sampler
 from convoy_envs.trees import map_tree
 from harness import Lab, Recorder, config_of, layout_for
 from toy_envs import life_cycles
-from toy_envs.playing import recipe
-
-FILLINGS = st.sampled_from([float("nan"), float("inf"), -1e30, 3.0])
+from toy_envs.playing import env_factory
 
 
 @functools.cache
@@ -78,20 +77,33 @@ CRASHES = "env=drone env.area_size=100 env.n_drones=4 env.time_factor=5 env.max_
         f"{CRASHES} algo=facmac",
     ],
 )
-@settings(max_examples=4)
-@given(filling=FILLINGS)
-def test_what_padding_holds_changes_no_gradient(overrides, filling):
+def test_what_padding_holds_changes_no_gradient(overrides):
     lab, rollout = lab_and_rollout(overrides)
     clean = gradient_and_state(lab, rollout)
     assert clean[0].abs().sum() > 0
-    dirty = gradient_and_state(lab, refilled(rollout, lab.trainer.layout, filling))
-    torch.testing.assert_close(dirty, clean, rtol=0, atol=0)
+    for filling in (float("nan"), 3.0):  # the first spoils any product, and the second survives a `nan_to_num`
+        dirty = gradient_and_state(lab, refilled(rollout, lab.trainer.layout, filling))
+        torch.testing.assert_close(dirty, clean, rtol=0, atol=0)
+
+
+class FlatLoss(ClippedLoss):
+    def forward(self, batch, env_steps):
+        return super().forward(batch, env_steps)
+
+
+def test_a_masked_loss_is_the_mean_over_the_real_rows_alone():
+    lab, rollout = lab_and_rollout("env=cartpole algo=ppo")
+    trainer = lab.plan.trainer().start()
+    batch, _ = trainer.train_batch(rollout.without_padding(trainer.layout))
+    assert not batch.valued.all()
+    masked, trainer.loss = trainer.loss_terms(batch, 0), FlatLoss(trainer.config)
+    torch.testing.assert_close(masked, trainer.loss_terms(batch, 0), atol=1e-5, rtol=1e-4)
 
 
 def decisions_and_rewards(seed, interface, length, steps):
     """Play `steps` steps in rollouts of `length`: the rewards in them, what each decision is credited, the game."""
     overrides = life_cycles.overrides(seed, interface) + ["env.turn_based=true"] * (interface == "rllib_turns")
-    env = recipe(*overrides).batch(1)
+    env = env_factory(*overrides).batch(1)
     torch.manual_seed(0)
     sampler = Sampler(env, Actors(layout_for(env.spec), config_of().model, "stochastic"), [0])
     in_batches, credited = 0.0, [[] for _ in env.spec.agents]

@@ -55,6 +55,7 @@ def test_the_units_follow_the_recent_returns_and_the_values_stay(algo):
 SHORT_ROLLOUTS = "algo.gamma=0.97", "env.copies=32", "algo.batch_size=256", "model.hidden=[32]", "algo.reward=own"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["ppo algo.minibatches=1", "iql algo.warmup=0"])
 def test_a_reward_after_death_is_worth_as_much_as_in_life_also_across_cuts(algo):
     """Rollouts have 8 steps, so the reward always lies two cuts after the death."""
@@ -68,6 +69,7 @@ def test_a_reward_after_death_is_worth_as_much_as_in_life_also_across_cuts(algo)
     assert returns[0, rollout.steps.terminated[0, :, 0], 0].mean() == pytest.approx(0.97**20, abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dead", "best"), [(0.75, 1), (1.4, 1.4)])
 def test_an_agent_quits_only_if_that_really_pays(dead, best):
     """Undiscounted, 0.75 would beat the 0.54 of staying. Lost at a cut, 1.4 would not."""

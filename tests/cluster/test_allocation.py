@@ -64,4 +64,4 @@ def test_only_a_run_on_an_allocated_node_is_held_to_its_cpus(monkeypatch):
 
 def test_sumo_takes_no_more_runners_than_are_allocated(monkeypatch):
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "1")
-    assert share_out(config_of("env=sumo"), one_per_process=True) == Shares(runners=0, copies=1, steps=120)
+    assert share_out(config_of("env=sumo"), one_per_process=True) == Shares(runners=0, num_envs=1, steps=120)

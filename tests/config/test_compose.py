@@ -191,5 +191,5 @@ def test_sumo_gets_a_runner_per_core_up_to_what_its_batch_can_use(cores, shares,
 
 def test_the_batch_size_holds_whatever_the_copies_and_runners():
     shares = share_out(config_of("algo.batch_size=1000", "cluster.runners=3"), one_per_process=False)
-    assert (shares.copies, shares.steps) == (25, 40)
-    assert [copy for runner in range(3) for copy in shares.copies_of(runner)] == list(range(25))
+    assert (shares.num_envs, shares.steps) == (25, 40)
+    assert [copy for runner in range(3) for copy in shares.env_ids(runner)] == list(range(25))

@@ -32,7 +32,7 @@ def test_any_config_passes_or_is_refused(data, base):
     slips = data.draw(st.dictionaries(st.sampled_from(KEYS[base]), st.sampled_from(ODD), min_size=1, max_size=2))
     with suppress(convoy.Refusal):
         plan = convoy.check(convoy.compose("experiment=debug", *base.split(), *map("=".join, slips.items())))
-        assert plan.shares.copies * plan.shares.steps == plan.config.algo.batch_size
+        assert plan.shares.num_envs * plan.shares.steps == plan.config.algo.batch_size
 
 
 @pytest.mark.parametrize(

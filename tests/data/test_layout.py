@@ -25,10 +25,10 @@ NESTED = spaces.Dict(
 
 
 @given(st.lists(st.floats(width=32), min_size=5, max_size=5), st.booleans())
-def test_any_output_of_a_network_decodes_to_a_legal_action(amounts, highest):
+def test_any_output_of_a_network_decodes_to_a_legal_action(continuous, highest):
     codec = ActionCodec(NESTED)
     choices = np.array([[[size - 1 if highest else 0 for size in codec.choices]]])
-    action = map_tree(lambda leaf: leaf[0, 0], codec.decode(choices, np.float32([[amounts]])))
+    action = map_tree(lambda leaf: leaf[0, 0], codec.decode(choices, np.float32([[continuous]])))
     assert action in NESTED
     assert action[3] == (1 if highest else -2)
 

@@ -12,7 +12,7 @@ from convoy.adapters.batching.array_view import ArrayView
 from convoy.adapters.batching.tensors import as_arrays
 from convoy.adapters.checks.checked_batch import CheckedBatch
 from convoy.adapters.random_actions import random_controller
-from convoy.planning.plan import recipe_of
+from convoy.planning.plan import env_factory_of
 from convoy_envs.noise import fold, uniform
 from convoy_envs.tensor_env import GameState
 from convoy_envs.torch_backends import drone, spread
@@ -24,9 +24,9 @@ SMALL = "env=drone env.area_size=400 env.time_factor=4 env.max_cycles=40"
 
 
 def both(overrides):
-    recipe = recipe_of(config_of("env.backend=torch", *overrides.split()))
-    original = recipe.batch(COPIES)
-    return original, recipe.for_training(COPIES, original.spec)
+    env_factory = env_factory_of(config_of("env.backend=torch", *overrides.split()))
+    original = env_factory.batch(COPIES)
+    return original, env_factory.for_training(COPIES, original.spec)
 
 
 def world_of(env, step):

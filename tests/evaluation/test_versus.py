@@ -57,9 +57,9 @@ def test_results_against_a_run_a_script_and_random_play(hands, capsys):
     opponents = f"eval.opponents=[random,{hands}/scissors,toy_envs.duels.rock]"
     assert cli.main(["mode=eval", f"run_dir={hands}/paper", opponents, "eval.episodes=300", "env.copies=100"]) == 0
     versus = json.loads((hands / "paper/eval/summary.json").read_text())["eval"]["versus"]
-    figures = {name: [it[key] for key in ("return", "win", "draw", "loss")] for name, it in versus.items()}
-    assert figures.pop("random") == pytest.approx([0, 1 / 3, 1 / 3, 1 / 3], abs=0.09)
-    assert figures == {"scissors": [-1, 0, 0, 1], "toy_envs.duels.rock": [1, 1, 0, 0]}
+    metrics = {name: [it[key] for key in ("return", "win", "draw", "loss")] for name, it in versus.items()}
+    assert metrics.pop("random") == pytest.approx([0, 1 / 3, 1 / 3, 1 / 3], abs=0.09)
+    assert metrics == {"scissors": [-1, 0, 0, 1], "toy_envs.duels.rock": [1, 1, 0, 0]}
     assert {side: it["loss"] for side, it in versus["scissors"]["sides"].items()} == {"red": 1, "blue": 1}
     assert "as blue" in capsys.readouterr().out
 

@@ -16,9 +16,9 @@ FEW_STEPS = {algo: ["algo.epochs=1", "algo.minibatches=2"] for algo in ("ppo", "
 def after_an_update(lab, device, rollout):
     trainer = lab.plan.trainer().start(device)
     torch.manual_seed(0)  # minibatches are drawn on the CPU
-    figures = trainer.update(rollout, 0)
+    metrics = trainer.update(rollout, 0)
     assert {weights.is_cpu for weights in trainer.parameters()} == {device == "cpu"}
-    return figures, trainer.optimiser.gradient.cpu(), trainer.snapshot()
+    return metrics, trainer.optimiser.gradient.cpu(), trainer.snapshot()
 
 
 @pytest.mark.parametrize("case", OURS, ids=short)
@@ -29,9 +29,9 @@ def test_an_update_gives_the_cpus_losses_gradient_and_weights(case, gpu, monkeyp
     # Some updates draw actions, and each device has its own generator.
     monkeypatch.setattr(torch, "rand_like", lambda like: torch.full_like(like, 0.7))
     monkeypatch.setattr(SquashedHead, "uniform_noise", steady_noise)
-    (figures, *state), (cpu_figures, *cpu_state) = (after_an_update(lab, it, rollout) for it in ("cuda", "cpu"))
-    assert figures["grad_norm"] > 0
-    assert figures == pytest.approx(cpu_figures, rel=1e-2, abs=1e-3)
+    (metrics, *state), (cpu_figures, *cpu_state) = (after_an_update(lab, it, rollout) for it in ("cuda", "cpu"))
+    assert metrics["grad_norm"] > 0
+    assert metrics == pytest.approx(cpu_figures, rel=1e-2, abs=1e-3)
     torch.testing.assert_close(state, cpu_state, rtol=1e-2, atol=5e-4)  # a step of Adam moves a weight by 1e-3
 
 
@@ -40,7 +40,10 @@ def test_an_update_gives_the_cpus_losses_gradient_and_weights(case, gpu, monkeyp
 def test_sampling_and_the_update_each_read_the_device_once(algo, model):
     plan = make_plan(config_of("experiment=debug", "env.backend=torch", *f"algo={algo} model={model} {DRONES}".split()))
     with stand_in() as gpu:
-        trainer, env = plan.trainer().start("cuda"), plan.recipe.for_training(4, plan.spec).to(torch.device("cuda"))
+        trainer, env = (
+            plan.trainer().start("cuda"),
+            plan.env_factory.for_training(4, plan.spec).to(torch.device("cuda")),
+        )
         rollout, episodes = Sampler(env, trainer.actors, range(4)).sample(16, 1.0)
         assert (len(gpu.reads), rollout.steps.reward.is_meta) == (1, True)
         assert len(episodes) >= 8
@@ -66,11 +69,11 @@ def test_a_replay_in_main_memory_gives_the_gpu_one_shape_and_the_cpus_update(alg
     loss_terms = kind.loss_terms
     monkeypatch.setattr(kind, "replay_on_device", False)
     monkeypatch.setattr(kind, "loss_terms", lambda *given: seen.append(given[1]) or loss_terms(*given))
-    (figures, *_), (cpu_figures, *_) = (after_an_update(lab, it, rollout) for it in ("cuda", "cpu"))
+    (metrics, *_), (cpu_figures, *_) = (after_an_update(lab, it, rollout) for it in ("cuda", "cpu"))
     rows = [len(sequences.last.alive) for sequences in seen]
     assert {0, 1} <= set(rows[12:])  # on the CPU, only the truncations have one
     assert rows[:12] == [2 * 2] * 12
-    assert figures == pytest.approx(cpu_figures, rel=1e-3, abs=1e-5)
+    assert metrics == pytest.approx(cpu_figures, rel=1e-3, abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import convoy
 from convoy.launch import modes
 from harness import simple_spec, trainer_for, written_rollout
 from toy_envs import factories
-from toy_envs.playing import recipe
+from toy_envs.playing import env_factory
 
 LINE = [[1], [0, 2], [1, 3], [2]]
 
@@ -86,7 +86,7 @@ def test_a_pettingzoo_environments_neighbours_reach_the_checkpoint(wrappers, tra
 
 
 def test_sumos_grid_has_the_neighbours_of_a_grid():
-    env = recipe("env=sumo").batch(1)
+    env = env_factory("env=sumo").batch(1)
     env.close()
     places = [divmod(int(agent), 4) for agent in env.spec.agents]  # its signals are numbered row by row
     beside = [[slot for slot, (y, x) in enumerate(places) if abs(y - row) + abs(x - col) == 1] for row, col in places]

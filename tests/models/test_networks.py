@@ -27,11 +27,11 @@ def test_log_probability_and_entropy_equal_pytorchs_distributions():
     scores, mask = torch.randn(50, 1, 10), torch.tensor([1, 0, 1, 1, 1, 1, 1, 1]).bool().expand(50, 1, 8)
     action, sampled_log_prob = head.act(scores, mask, exploration=1)
     choices = [Categorical(logits=part) for part in scores[..., :8].masked_fill(~mask, -torch.inf).split([3, 3, 2], -1)]
-    amounts = Normal(scores[..., 8:], head.log_std.exp())
-    log_prob = sum(c.log_prob(action[..., k]) for k, c in enumerate(choices)) + amounts.log_prob(action[..., 3:]).sum(
-        -1
-    )
-    entropy = sum(choice.entropy() for choice in choices) + amounts.entropy().sum(-1)
+    continuous = Normal(scores[..., 8:], head.log_std.exp())
+    log_prob = sum(c.log_prob(action[..., k]) for k, c in enumerate(choices)) + continuous.log_prob(
+        action[..., 3:]
+    ).sum(-1)
+    entropy = sum(choice.entropy() for choice in choices) + continuous.entropy().sum(-1)
     torch.testing.assert_close(head.evaluate_actions(scores, mask, action), (log_prob, entropy))
     torch.testing.assert_close(sampled_log_prob, log_prob)
 
@@ -92,7 +92,9 @@ def test_what_a_central_critic_sees(given_input):
     first_agent = torch.tensor([1.0, 0, 0, 0])[:, None]
     assert moved(action=(action + first_agent) % 5) == [False, True, False, False]
     assert moved(frames._replace(obs=(frames.obs[0] + first_agent,))) == [True, given_input != "state", False, False]
-    assert moved(frames._replace(state=frames.state + 1)) == [given_input == "state"] * 4
+    assert (frames.state is not None) == (given_input == "state")  # which the worker records only if it is needed
+    if given_input == "state":
+        assert moved(frames._replace(state=frames.state + 1)) == [True] * 4
 
 
 @pytest.mark.parametrize("algo", ["cc_ppo", "qmix"])

@@ -91,4 +91,4 @@ def test_qmix_learners_stay_identical_save_their_replays_and_notice_a_death(tmp_
     with engine_for("algo=qmix") as alone:
         alone.restore(tmp_path, 192)
         assert_identical(state, alone.algorithm.on_first_learner(ConvoyLearner.snapshot))
-        assert alone.iterate().figures["replay_steps"] == 4 * 64
+        assert alone.iterate().metrics["replay_steps"] == 4 * 64

@@ -60,8 +60,8 @@ def test_the_state_and_the_next_update_are_identical_after_a_save_and_a_load(alg
     assert_same(before := state_of(trained), state_of(loaded))
     assert (before[1] is not None) == (algo == "qmix")
 
-    figures, loaded_figures = update_both(trained, loaded)
-    assert figures == loaded_figures
+    metrics, loaded_figures = update_both(trained, loaded)
+    assert metrics == loaded_figures
     assert_same(after := state_of(trained), state_of(loaded))
     with pytest.raises(AssertionError):
         assert_same(before, after)

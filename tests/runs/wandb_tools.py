@@ -54,14 +54,14 @@ def stored(server: Server, run_dir: Path) -> StoredRun:
 
 
 def uploaded(server: Server, run_dir: Path) -> list[tuple]:
-    return _figures([row for row in stored(server, run_dir).history if "iteration" in row])
+    return _metrics([row for row in stored(server, run_dir).history if "iteration" in row])
 
 
 def on_disk(run_dir: Path) -> list[tuple]:
-    return _figures(rows(run_dir))
+    return _metrics(rows(run_dir))
 
 
-def _figures(lines: list[dict]) -> list[tuple]:
+def _metrics(lines: list[dict]) -> list[tuple]:
     return [(line["iteration"], line["env_steps"], line["train/return"], line["seconds"]) for line in lines]
 
 

@@ -25,7 +25,7 @@ KEYS = torch.arange(4)
 )
 def test_it_gives_the_rollouts_and_episodes_of_the_sampler_for_arrays(overrides):
     plan = make_plan(config_of("experiment=debug", *overrides.split()))
-    actors, (one, other) = plan.trainer().actors, (plan.recipe.for_training(4, plan.spec) for _ in range(2))
+    actors, (one, other) = plan.trainer().actors, (plan.env_factory.for_training(4, plan.spec) for _ in range(2))
     samplers = Sampler(one, actors, range(4)), Sampler(ArrayView(other), actors, range(4))
     for number in range(2):
         (ours, our_episodes), (theirs, episodes) = (each.sample(15, 0.5, keys=KEYS + number) for each in samplers)

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
-from convoy.adapters.build import EnvRecipe
+from convoy.adapters.build import EnvFactory
 from convoy.adapters.random_actions import random_controller
 from convoy.config.compose import compose
 from convoy_envs.batch_env import BatchEnv, Controller, EnvSpec, Step
@@ -17,7 +17,7 @@ from convoy_envs.trees import leaf_at, leaf_spaces, map_tree
 from toy_envs.game import ends, write_bit
 
 
-def recipe(*overrides: str) -> EnvRecipe:
+def env_factory(*overrides: str) -> EnvFactory:
     """Composing takes longer than most tests, so each choice of groups is composed once, and its keys are then set."""
     keys = [it for it in overrides if "." in it.partition("=")[0]]
     config = deepcopy(_composed(*(it for it in overrides if it not in keys)))
@@ -27,7 +27,7 @@ def recipe(*overrides: str) -> EnvRecipe:
         for section in sections:
             node[section] = node = node[section] or {}
         node[name] = override.value()
-    return EnvRecipe(config["env"], config["wrappers"]["stack"])
+    return EnvFactory(config["env"], config["wrappers"]["stack"])
 
 
 @functools.cache

@@ -92,6 +92,7 @@ def test_signals_stay_greedy_and_their_episodes_are_never_cut():
     assert (plan.config.eval.greedy, plan.most_episode_steps) == (True, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "length"), [("Lengthy", 10_000), ("KnownToEnd", 10_050)])
 def test_only_an_episode_that_may_never_end_is_cut(name, length, tmp_path):
     keys = "eval.max_steps=auto", "eval.episodes=1", "env.baselines=[]", "stop.iterations=0"

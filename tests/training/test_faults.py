@@ -34,6 +34,7 @@ def test_a_signal_saves_a_checkpoint_and_the_handler_is_given_back(number, tmp_p
     assert signal.getsignal(number) == handler
 
 
+@pytest.mark.slow
 def test_a_closed_terminal_ends_a_run_as_term_does(tmp_path):
     ours, theirs = os.openpty()
     arguments = command(tmp_path, "stop.iterations=null", "stop.env_steps=null")

@@ -18,9 +18,9 @@ from convoy.adapters.sources import Source
 from convoy_envs.batch_env import BatchEnv
 
 
-def instances_of(source: Source, copies: int) -> list[Any]:
-    instances = [source.make() for _ in range(copies)]
-    if copies > 1 and instances[0] is instances[1] and instances[0] is not None:
+def instances_of(source: Source, num_envs: int) -> list[Any]:
+    instances = [source.make() for _ in range(num_envs)]
+    if num_envs > 1 and instances[0] is instances[1] and instances[0] is not None:
         fault = Fault("a new environment from each call of the factory", "the same object", "Build it in the factory.")
         raise fault.at(source.name)
     return instances

@@ -24,7 +24,7 @@ COMMON_KEYS = ("name", "copies", "baselines", "view")
 
 
 @dataclass(frozen=True)
-class EnvRecipe:
+class EnvFactory:
     """Plain data from which any process can build the environment."""
 
     env: Mapping[str, Any]  # the `env` group
@@ -52,19 +52,19 @@ class EnvRecipe:
         method = getattr(locate(self.env["_target_"], "env._target_"), "exploitability", BatchEnv.exploitability)
         return method is not BatchEnv.exploitability and not self._is_wrapped
 
-    def batch(self, copies: int, state: bool = True) -> BatchEnv:
-        """`copies` copies, wrapped, for training. Without `state`, a Sight may lack the global state."""
+    def batch(self, num_envs: int, state: bool = True) -> BatchEnv:
+        """`num_envs` copies, wrapped, for training. Without `state`, a Sight may lack the global state."""
         with numbering(self.place, n_agents if isinstance(n_agents := self.env.get("n_agents"), int) else 1):
             if self._is_wrapped:
                 view = self.env.get("view")
-                return wrapped_batch(self.name, lambda: self._target(1), copies, self.wrappers, view, state)
-            made = self._target(copies)
-            return made if isinstance(made, BatchEnv) else adapt(made, instances_of(made, copies), state)
+                return wrapped_batch(self.name, lambda: self._target(1), num_envs, self.wrappers, view, state)
+            made = self._target(num_envs)
+            return made if isinstance(made, BatchEnv) else adapt(made, instances_of(made, num_envs), state)
 
-    def for_training(self, copies: int, spec: EnvSpec, state: bool = True) -> BatchEnv:
+    def for_training(self, num_envs: int, spec: EnvSpec, state: bool = True) -> BatchEnv:
         """As `batch`, but a `TensorEnv` where there is one. `spec` is the one that `batch` has."""
         if self.backend == "numpy":
-            env = self.batch(copies, state)
+            env = self.batch(num_envs, state)
             return getattr(env, "tensor_env", env)
         if self.backend != "torch" or not self._torch_backend:
             choices = "numpy or torch" if self._torch_backend else "numpy"
@@ -72,7 +72,7 @@ class EnvRecipe:
         if self._is_wrapped:
             raise Refusal("Wrappers and env.view work on one copy at a time, in NumPy. Use env.backend=numpy.")
         keys = {key: value for key, value in self._arguments().items() if key != "_target_"}
-        return locate(self._torch_backend, "env.backend")(copies, spec, **keys)
+        return locate(self._torch_backend, "env.backend")(num_envs, spec, **keys)
 
     @property
     def backend(self) -> str:
@@ -101,16 +101,16 @@ class EnvRecipe:
         changeable = {key: value for key, value in self._arguments().items() if key != "_target_"}
         return EnvSchedule(self.env["schedule"] if has_schedule(self.env) else None, changeable)
 
-    def after(self, env_steps: int) -> "EnvRecipe":
+    def after(self, env_steps: int) -> "EnvFactory":
         """The stage of `env.schedule` that training has then."""
         return replace(self, env=self.schedule.applied(self.env, env_steps)) if has_schedule(self.env) else self
 
-    def at(self, **place: int) -> "EnvRecipe":
+    def at(self, **place: int) -> "EnvFactory":
         """For copies with another `Place`."""
         return replace(self, place=self.place._replace(**place))
 
-    def for_evaluation(self, copies: int, folder: Path | None = None) -> BatchEnv:
-        env = self.batch(copies, state=False)
+    def for_evaluation(self, num_envs: int, folder: Path | None = None) -> BatchEnv:
+        env = self.batch(num_envs, state=False)
         env.prepare_evaluation(folder)
         return env
 
@@ -120,12 +120,12 @@ class EnvRecipe:
         env.prepare_evaluation(None)
         return single_view(env)
 
-    def unwrapped(self) -> "EnvRecipe":
+    def unwrapped(self) -> "EnvFactory":
         """The environment itself, with no wrappers and no view."""
-        return EnvRecipe({**self.env, "view": None}, place=self.place)
+        return EnvFactory({**self.env, "view": None}, place=self.place)
 
-    def _target(self, copies: int) -> Any:
-        made = build(self._arguments(), "env", copies)
+    def _target(self, num_envs: int) -> Any:
+        made = build(self._arguments(), "env", num_envs)
         if (module := sys.modules.get("convoy_envs.tensor_env")) and isinstance(made, module.TensorEnv):
             from convoy.adapters.batching.array_view import ArrayView  # the others need not wait for PyTorch
 
@@ -134,7 +134,7 @@ class EnvRecipe:
             is_ours = type(made).__module__.startswith("convoy_envs.")
             if is_ours and hasattr(made, "runner"):
                 made.runner = self.place.worker
-            return made if is_ours else CheckedBatch(self.name, made, copies)
+            return made if is_ours else CheckedBatch(self.name, made, num_envs)
         if not isinstance(made, Source):
             fix = "For any other environment, use env=custom env.factory=module.callable."
             raise Refusal(f"env._target_ must return a BatchEnv, not {describe(made)}. {fix}")

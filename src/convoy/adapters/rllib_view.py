@@ -6,7 +6,7 @@ from typing import Any
 
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-from convoy.adapters.build import EnvRecipe
+from convoy.adapters.build import EnvFactory
 from convoy.config.compose import compose
 from convoy.config.schema import resolved
 from convoy_envs.batch_env import AgentId, BatchEnv
@@ -19,7 +19,7 @@ ByAgent = dict[AgentId, Any]
 class RLlibView(MultiAgentEnv):
     """One copy of an environment: `config.environment(RLlibView, env_config={"overrides": ["env=drone"]})`.
 
-    In place of `overrides`, a command line for Convoy, `env_config` may hold a `recipe`.
+    In place of `overrides`, a command line for Convoy, `env_config` may hold an `env_factory`.
 
     Only agents that are to act are observed. An info holds `action_mask` if the agent has one, and
     `episode_metrics` at the episode's last step.
@@ -29,10 +29,10 @@ class RLlibView(MultiAgentEnv):
     That way it can still be paid or come back, and others can arrive after it.
     """
 
-    def __init__(self, source: EnvRecipe | BatchEnv | Mapping[str, Any]) -> None:
+    def __init__(self, source: EnvFactory | BatchEnv | Mapping[str, Any]) -> None:
         super().__init__()
         made = _recipe_in(source) if isinstance(source, Mapping) else source
-        self._view = ParallelView(made.batch(1, state=False) if isinstance(made, EnvRecipe) else made)
+        self._view = ParallelView(made.batch(1, state=False) if isinstance(made, EnvFactory) else made)
         self.batch_env = self._view.batch_env
         self.metadata, self.render_mode = {"render_modes": ["rgb_array"]}, "rgb_array"
         self.possible_agents = list(self._view.possible_agents)
@@ -85,10 +85,10 @@ class RLlibView(MultiAgentEnv):
         self._terminated.difference_update(self._view.agents)
         for agent, reward in rewards.items():
             paid[agent] += reward
-        figures = next((info["episode_metrics"] for info in infos.values() if "episode_metrics" in info), None)
-        if figures is not None:
+        metrics = next((info["episode_metrics"] for info in infos.values() if "episode_metrics" in info), None)
+        if metrics is not None:
             for _, info in self._latest.values():
-                info["episode_metrics"] = figures
+                info["episode_metrics"] = metrics
 
     def _acting(self) -> list[AgentId]:
         return [agent for agent in self._view.agents if self._latest[agent][1].get("acting", True)]
@@ -97,10 +97,10 @@ class RLlibView(MultiAgentEnv):
         return {agent: self._latest[agent][0] for agent in agents}, {agent: self._latest[agent][1] for agent in agents}
 
 
-def _recipe_in(env_config: Mapping[str, Any]) -> EnvRecipe:
-    if "recipe" in env_config:
-        return env_config["recipe"]
+def _recipe_in(env_config: Mapping[str, Any]) -> EnvFactory:
+    if "env_factory" in env_config:
+        return env_config["env_factory"]
     if not isinstance(env_config.get("overrides"), list | tuple):
         raise Refusal('RLlibView needs a list of overrides, as in env_config={"overrides": ["env=drone"]}.')
     config = resolved(compose(*env_config["overrides"]))
-    return EnvRecipe(config["env"], config["wrappers"]["stack"])
+    return EnvFactory(config["env"], config["wrappers"]["stack"])

@@ -38,13 +38,13 @@ LIBRARIES = ("supersuit", "pettingzoo.utils.wrappers")
 
 
 def wrapped_batch(
-    name: str, make: Callable[[], Source | BatchEnv], copies: int, stack: Sequence[Any], view: str | None, state: bool
+    name: str, make: Callable[[], Source | BatchEnv], num_envs: int, stack: Sequence[Any], view: str | None, state: bool
 ) -> BatchEnv:
-    """`copies` copies, each under the wrappers of `stack`. `make` calls the environment's `_target_` for one copy."""
+    """`num_envs` copies, each under the wrappers of `stack`. `make` calls the environment's `_target_` for one copy."""
     first = make()
     if isinstance(first, BatchEnv):
-        return _through_view(name, [first, *(make() for _ in range(copies - 1))], stack, view, state)
-    instances = instances_of(first, copies)
+        return _through_view(name, [first, *(make() for _ in range(num_envs - 1))], stack, view, state)
+    instances = instances_of(first, num_envs)
     if not stack:
         env = adapt(first, instances, state)
         env.notes.append("env.view has no effect here: it is for environments that are a BatchEnv.")

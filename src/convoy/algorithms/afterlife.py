@@ -21,7 +21,7 @@ LR, LAMBDA = 2e-3, 0.9
 
 
 class Afterlife(nn.Module):
-    """Its methods take rollouts whose frames are normalised."""
+    """Its methods take rollouts whose observations are normalised."""
 
     def __init__(self, layout: Layout, model: ModelConfig, gamma: float) -> None:
         super().__init__()
@@ -32,17 +32,17 @@ class Afterlife(nn.Module):
         self.scales = ValueScales(layout)
 
     @torch.no_grad()
-    def targets(self, rollout: Rollout, peers: ProcessGroup) -> tuple[Tensor, Tensor]:
+    def targets(self, rollout: Rollout, process_group: ProcessGroup) -> tuple[Tensor, Tensor]:
         """[T, E, N] the critic's normalised targets, and where they hold."""
         timeline = _timeline_of_the_absent(rollout)
         value, last_value = self._value(rollout.frames), rollout.at_last(self._value(rollout.last))
         returns, _ = lambda_returns(timeline, value, last_value, self.gamma, LAMBDA)
         valued = _is_absent(rollout)
-        self.scales.follow(returns, valued, self.critic, peers.total)
+        self.scales.follow(returns, valued, self.critic, process_group.total)
         return self.scales.normalised(returns), valued
 
-    def loss(self, rollout: Rollout, target: Tensor, valued: Tensor, peers: ProcessGroup) -> Tensor:
-        return peers.mean((self.critic(rollout.frames.at(slice(-1)), ()) - target).square(), valued)
+    def loss(self, rollout: Rollout, target: Tensor, valued: Tensor, process_group: ProcessGroup) -> Tensor:
+        return process_group.mean((self.critic(rollout.frames.at(slice(-1)), ()) - target).square(), valued)
 
     @torch.no_grad()
     def to_come(self, rollout: Rollout) -> Tensor:
@@ -52,10 +52,10 @@ class Afterlife(nn.Module):
         owed[-1] += self._value(cut) * ~(cut.alive | episode_end[-1])
         return self.gamma * owed
 
-    def _value(self, frames: ObsBatch) -> Tensor:
-        if not frames.alive.numel():
-            return frames.alive.float()
-        return self.scales.restore(self.critic(frames, ()) * self.scales.known)
+    def _value(self, obs: ObsBatch) -> Tensor:
+        if not obs.alive.numel():
+            return obs.alive.float()
+        return self.scales.restore(self.critic(obs, ()) * self.scales.known)
 
 
 def paid_when_absent(rollout: Rollout) -> Tensor:

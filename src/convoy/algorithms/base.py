@@ -37,7 +37,7 @@ Network = TypeVar("Network", bound=nn.Module)
 class Trainer(nn.Module):
     """Learns from rollouts [T, E]. A subclass adds its networks and writes `learn`.
 
-    Most algorithms are shorter on `OnPolicy` or `OffPolicy`. Any module in a trainer can log figures by keeping
+    Most algorithms are shorter on `OnPolicy` or `OffPolicy`. Any module in a trainer can log metrics by keeping
     them in a dict named `scalars`.
     """
 
@@ -58,8 +58,8 @@ class Trainer(nn.Module):
             self.trains[policy.span] = policy.name in layout.grouping.trained
             if policy.name not in layout.grouping.trained:
                 actor.requires_grad_(False)
-        copies = (copy.deepcopy(self.actors) for _ in range(self.opponent_count(config)))
-        self.frozen_opponents = nn.ModuleList(copies).requires_grad_(False)
+        opponents = (copy.deepcopy(self.actors) for _ in range(self.opponent_count(config)))
+        self.frozen_opponents = nn.ModuleList(opponents).requires_grad_(False)
         self.afterlife: Afterlife | None = None  # from when an agent is first paid after its end
         self._paid_when_absent: list[Tensor] = []  # in each update since the device was last read
         self._added_optimisers: dict[str, tuple[Any, set[str]]] = {}  # each one's settings, and its weights' names
@@ -108,14 +108,16 @@ class Trainer(nn.Module):
         config = self.config.model_copy(update={key: value for key, value in settings.items() if value is not None})
         self._added_optimisers[name] = config, names
 
-    def start(self, device: torch.device | str = "cpu", peers: ProcessGroup = ProcessGroup()) -> "Trainer":  # noqa: B008
+    def start(self, device: torch.device | str = "cpu", process_group: ProcessGroup = ProcessGroup()) -> "Trainer":  # noqa: B008
         """Move to `device` and set up what learning needs."""
-        self.device, self.peers = torch.device(device), peers
+        self.device, self.peers = torch.device(device), process_group
         self.to(device)
         added = self._added_optimisers
         rest = dict(self.named_parameters()).keys() - {key for _, names in added.values() for key in names}
         by_name = {MAIN: (self.config, rest), **added}
-        self.named_optimisers = {name: Optimiser(self, config, peers, own) for name, (config, own) in by_name.items()}
+        self.named_optimisers = {
+            name: Optimiser(self, config, process_group, own) for name, (config, own) in by_name.items()
+        }
         self.optimiser = self.named_optimisers[MAIN]
         return self
 
@@ -126,11 +128,11 @@ class Trainer(nn.Module):
                 module.in_bfloat16 = True
 
     def optimise(self, terms: Mapping[str, Tensor], env_steps: int, optimiser: str = MAIN) -> dict[str, Tensor]:
-        """One gradient step on `terms["loss"]`. Returns the figures to log, as NAME/KEY for an added optimiser."""
+        """One gradient step on `terms["loss"]`. Returns the metrics to log, as NAME/KEY for an added optimiser."""
         chosen = self.named_optimisers[optimiser]
-        figures = chosen.step(terms, chosen.config.lr(env_steps))
+        metrics = chosen.step(terms, chosen.config.lr(env_steps))
         self.compiled.next_step()
-        return {_prefix(optimiser) + key: value for key, value in figures.items()}
+        return {_prefix(optimiser) + key: value for key, value in metrics.items()}
 
     @property
     def on_policy(self) -> bool:
@@ -173,7 +175,7 @@ class Trainer(nn.Module):
         return 1.0
 
     def learn(self, rollout: Rollout, env_steps: int) -> dict[str, float]:
-        """Update the networks from a rollout without padding, and return figures to log."""
+        """Update the networks from a rollout without padding, and return metrics to log."""
         raise NotImplementedError
 
     def update(self, rollout: Rollout, env_steps: int) -> dict[str, float]:
@@ -185,15 +187,15 @@ class Trainer(nn.Module):
         if not self.on_policy:
             self._update_normalisers(rollout)
         with skipping_if_many_are_absent(rollout.frames.alive):
-            figures = self.learn(rollout, env_steps)
+            metrics = self.learn(rollout, env_steps)
         if self.on_policy:
             self._update_normalisers(rollout)
         for name, optimiser in self.named_optimisers.items():
-            if optimiser.parameters and figures.get(f"{_prefix(name)}skipped_updates", 1):
+            if optimiser.parameters and metrics.get(f"{_prefix(name)}skipped_updates", 1):
                 optimiser.raise_if_diverged()
         scalars = (getattr(module, "scalars", {}) for module in reversed(list(self.modules())))
-        figures |= _read({name: x for own in scalars for name, x in own.items()})  # of two alike, the actors' is kept
-        return figures | {f"{_prefix(name)}lr": it.config.lr(env_steps) for name, it in self.named_optimisers.items()}
+        metrics |= _read({name: x for own in scalars for name, x in own.items()})  # of two alike, the actors' is kept
+        return metrics | {f"{_prefix(name)}lr": it.config.lr(env_steps) for name, it in self.named_optimisers.items()}
 
     def learning_seats(self, rollout: Rollout) -> Tensor:
         """bool [T, E, N] the seats that were played by a policy that learns."""
@@ -231,19 +233,19 @@ class Trainer(nn.Module):
             config, names = self._added_optimisers[AFTERLIFE]
             self.named_optimisers[AFTERLIFE] = Optimiser(self, config, self.peers, names)
 
-    def normalised(self, frames: ObsBatch) -> ObsBatch:
-        obs = tuple(actor.normaliser(obs) for actor, obs in zip(self.actors, frames.obs, strict=True))
-        if frames.state is None or self.state_moments is None:
-            return frames._replace(obs=obs)
-        return frames._replace(obs=obs, state=self.state_moments(frames.state).clamp(-INPUT_LIMIT, INPUT_LIMIT))
+    def normalised(self, obs: ObsBatch) -> ObsBatch:
+        policy_obs = tuple(actor.normaliser(policy_obs) for actor, policy_obs in zip(self.actors, obs.obs, strict=True))
+        if obs.state is None or self.state_moments is None:
+            return obs._replace(obs=policy_obs)
+        return obs._replace(obs=policy_obs, state=self.state_moments(obs.state).clamp(-INPUT_LIMIT, INPUT_LIMIT))
 
     def _update_normalisers(self, rollout: Rollout) -> None:
-        frames, fresh = rollout.frames.at(slice(-1)), ~rollout.steps.carried[..., None]  # [T, E], [T, E, 1]
-        present = frames.alive & fresh & self.learning_seats(rollout)
-        for actor, obs in zip(self.actors, frames.obs, strict=True):
-            actor.normaliser.update(obs, present[..., actor.span], self.peers.total)
-        if frames.state is not None and self.state_moments is not None:
-            self.state_moments.update(frames.state.flatten(0, 1), fresh.flatten(0, 1), self.peers.total)
+        obs, fresh = rollout.frames.at(slice(-1)), ~rollout.steps.carried[..., None]  # [T, E], [T, E, 1]
+        present = obs.alive & fresh & self.learning_seats(rollout)
+        for actor, policy_obs in zip(self.actors, obs.obs, strict=True):
+            actor.normaliser.update(policy_obs, present[..., actor.span], self.peers.total)
+        if obs.state is not None and self.state_moments is not None:
+            self.state_moments.update(obs.state.flatten(0, 1), fresh.flatten(0, 1), self.peers.total)
 
     def adopt(self, weights: Mapping[str, Tensor]) -> None:
         """Start from some or all of the weights of another run's actors."""
@@ -281,7 +283,7 @@ def _prefix(optimiser: str) -> str:
 
 
 def averaged(logs: Iterable[Mapping[str, Tensor]]) -> dict[str, float]:
-    """The mean of each figure over an iteration's gradient steps, in one read. NaN counts as missing."""
+    """The mean of each metric over an iteration's gradient steps, in one read. NaN counts as missing."""
     by_name = defaultdict(list)
     for log in logs:
         for name, value in log.items():
@@ -290,8 +292,8 @@ def averaged(logs: Iterable[Mapping[str, Tensor]]) -> dict[str, float]:
     return {name: mean for name, mean in means.items() if not math.isnan(mean)}
 
 
-def _read(figures: Mapping[str, Any]) -> dict[str, float]:
+def _read(metrics: Mapping[str, Any]) -> dict[str, float]:
     """Those that are on a GPU come back together."""
-    there = {name: x.detach().double().reshape(()) for name, x in figures.items() if not getattr(x, "is_cpu", True)}
+    there = {name: x.detach().double().reshape(()) for name, x in metrics.items() if not getattr(x, "is_cpu", True)}
     values = dict(zip(there, torch.stack(list(there.values())).tolist(), strict=True)) if there else {}
-    return {name: values[name] if name in values else float(torch.as_tensor(x).detach()) for name, x in figures.items()}
+    return {name: values[name] if name in values else float(torch.as_tensor(x).detach()) for name, x in metrics.items()}

@@ -26,18 +26,18 @@ def apply_loss(
     A loss that takes the means gets fixed shapes, and can be compiled. Any other gets the real entries as flat rows,
     and is not called if there are none.
     """
-    loss, peers, compiled = trainer.loss, trainer.peers, trainer.compiled
+    loss, process_group, compiled = trainer.loss, trainer.peers, trainer.compiled
     parameters = _parameters_of(type(loss).forward)
     if "mean" not in parameters:
         batch_type, fields, full = compiled(forward)(*arguments)
-        rows = batch_type(*(row for real, values in fields.values() for row in peers.rows(real, *values)))
+        rows = batch_type(*(row for real, values in fields.values() for row in process_group.rows(real, *values)))
         return loss(rows, env_steps, **({"full": full} if "full" in parameters else {})) if len(rows[0]) else {}
     steps = compiled.input(env_steps)
-    if peers.count == 1:
+    if process_group.count == 1:
         return compiled(_in_one_graph)(loss, parameters, steps, forward, arguments)
     inputs = compiled(forward)(*arguments)
-    counts = peers.total(_counts(inputs)).clamp(min=1) / peers.count
-    return peers.averaged(compiled(_masked)(loss, parameters, steps, inputs, counts))
+    counts = process_group.total(_counts(inputs)).clamp(min=1) / process_group.count
+    return process_group.averaged(compiled(_masked)(loss, parameters, steps, inputs, counts))
 
 
 def _in_one_graph(

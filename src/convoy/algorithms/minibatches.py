@@ -30,19 +30,19 @@ class MinibatchTrainer(Trainer):
 
     def minibatches(self, batch: TrainBatch) -> Iterator[TrainBatch]:
         """This learner's part of each minibatch of each epoch, as sequences [L, B]."""
-        steps, own_copies = batch.valued.shape[:2]
-        ours, copies = self.peers.share_of(own_copies, self.device)
+        steps, own_envs = batch.valued.shape[:2]
+        ours, num_envs = self.peers.share_of(own_envs, self.device)
         batch = cut(batch, steps, min(self.config.sequence_length, steps) if self.actors.model.memory else 1)
-        sequences, count = batch.valued.shape[1] // own_copies * copies, self.config.minibatches
+        sequences, count = batch.valued.shape[1] // own_envs * num_envs, self.config.minibatches
         orders = (torch.randperm(max(sequences, count), generator=self.shuffling) for _ in range(self.config.epochs))
         indices = [index % sequences for order in orders for index in order.tensor_split(count)]  # repeats, if too few
         width = 1  # networks cannot run on nothing, and other learners may hold a whole minibatch
         if self.compiled.enabled:  # one width for all, which this learner's share exceeds less than once in 30,000
-            size, share = len(indices[0]), own_copies / copies
+            size, share = len(indices[0]), own_envs / num_envs
             width = min(size, math.ceil(size * share + 4 * math.sqrt(size * share * (1 - share))))
-        if copies > own_copies:
-            places = ((index // copies, index % copies - ours.start) for index in indices)
-            indices = [(start * own_copies + copy)[(copy >= 0) & (copy < own_copies)] for start, copy in places]
+        if num_envs > own_envs:
+            places = ((index // num_envs, index % num_envs - ours.start) for index in indices)
+            indices = [(start * own_envs + env_id)[(env_id >= 0) & (env_id < own_envs)] for start, env_id in places]
         padded = [nn.functional.pad(index, (0, max(width - len(index), 0))) for index in indices]
         for index, columns in zip(
             indices, torch.cat(padded).to(self.device).split(list(map(len, padded))), strict=True

@@ -15,9 +15,13 @@ class Optimiser:
     """Trains the weights of `network` that have these `names`, or all. A step moves no others."""
 
     def __init__(
-        self, network: nn.Module, config: TrainerConfig, peers: ProcessGroup, names: Collection[str] | None = None
+        self,
+        network: nn.Module,
+        config: TrainerConfig,
+        process_group: ProcessGroup,
+        names: Collection[str] | None = None,
     ) -> None:
-        self.config, self.peers = config, peers
+        self.config, self.process_group = config, process_group
         self.parameters = {
             name: weights
             for name, weights in network.named_parameters()
@@ -39,7 +43,7 @@ class Optimiser:
     def step(self, terms: Mapping[str, Tensor], lr: float) -> dict[str, Tensor]:
         """Descend on `terms["loss"]`, and return what to log. With no terms, this learner adds no gradient.
 
-        A step that is not finite is skipped, and its figures are NaN. On a GPU, nothing is read back to decide that.
+        A step that is not finite is skipped, and its metrics are NaN. On a GPU, nothing is read back to decide that.
         """
         if not self.parameters:  # they all belong to policies that do not learn
             return {}
@@ -47,7 +51,7 @@ class Optimiser:
         if terms:
             terms["loss"].backward(inputs=list(self.parameters.values()))
             self._flat[-1] = terms["loss"].detach()
-        self.peers.total(self._flat).div_(self.peers.count)
+        self.process_group.total(self._flat).div_(self.process_group.count)
         norm = self.gradient.norm()
         total = norm + self._flat[-1]
         is_sound = total.is_cpu and math.isfinite(total)  # there, reading costs less than not knowing

@@ -11,7 +11,7 @@ def lambda_returns(
 ) -> tuple[Tensor, Tensor]:
     """The lambda-return of each decision, and whether it has one with a complete reward. Both are [T, E, X].
 
-    value: [T + 1, E, X] at each frame. last_value: [T, E, X] after each step that bootstraps.
+    value: [T + 1, E, X] at each observation. last_value: [T, E, X] after each step that bootstraps.
     lam: a number, or [T, E, X] the weight that the return of the decision after each step gets.
     """
     is_closed = closed(timeline)

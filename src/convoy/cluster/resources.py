@@ -19,16 +19,16 @@ MOST_COPIES = 65_536
 
 @dataclass(frozen=True)
 class Shares:
-    """An iteration takes `steps` steps of each of `copies` copies, whatever the number of runners."""
+    """An iteration takes `steps` steps of each of `num_envs` environments, whatever the number of runners."""
 
     runners: int  # 0 samples in the driver
-    copies: int
+    num_envs: int
     steps: int
 
-    def copies_of(self, runner: int) -> range:
+    def env_ids(self, runner: int) -> range:
         """The numbers of one runner's copies."""
         runners = max(self.runners, 1)
-        return range(self.copies * runner // runners, self.copies * (runner + 1) // runners)
+        return range(self.num_envs * runner // runners, self.num_envs * (runner + 1) // runners)
 
 
 def cores() -> int:
@@ -67,9 +67,9 @@ def share_out(config: Config, one_per_process: bool) -> Shares:
         copies = _divisors(batch, wanted)[-1]
         shares = Shares(runners or 0, copies, batch // copies)
     for key, count in (("runners", shares.runners), ("learners", config.cluster.learners)):
-        if count > shares.copies:
+        if count > shares.num_envs:
             raise Refusal(
-                f"cluster.{key}={count} is more than the {shares.copies} copies of the environment, so some would "
+                f"cluster.{key}={count} is more than the {shares.num_envs} copies of the environment, so some would "
                 f"be idle. Lower it, or raise env.copies to a divisor of algo.batch_size={batch}."
             )
     needed = local_cpus(config.cluster, shares.runners)

@@ -1,4 +1,4 @@
-"""Any action space as K discrete choices and C continuous amounts, which is all that a network knows of it."""
+"""Any action space as K discrete choices and C continuous numbers, which is all that a network knows of it."""
 
 import math
 from collections.abc import Callable
@@ -14,7 +14,7 @@ Array: TypeAlias = Any  # NumPy's or PyTorch's
 
 
 class ActionCodec:
-    """An amount runs from -1 to 1 between its bounds. With `bins`, each becomes one more choice instead."""
+    """A continuous action runs from -1 to 1 between its bounds. With `bins`, each becomes one more choice instead."""
 
     def __init__(self, space: Space[Any], bins: int | None = None) -> None:
         self.space = space
@@ -34,30 +34,30 @@ class ActionCodec:
         self.own_choices = choice_sizes(space)  # the ones that the environment's masks cover
         self.bins = bins if boxes else None
         self.choices = self.own_choices + ((bins,) * len(bounded) if bins else ())
-        self.amounts = 0 if bins else len(bounded)
+        self.continuous = 0 if bins else len(bounded)
 
-    def decode(self, choices: Array, amounts: Array) -> Tree:
-        """Choices [E, n, K] and amounts [E, n, C] as values of the space, always within its bounds.
+    def decode(self, discrete: Array, continuous: Array) -> Tree:
+        """Discrete actions [E, n, K] and continuous ones [E, n, C] as values of the space, always within its bounds.
 
         Arrays get the space's dtypes. Tensors are long or float32.
         """
-        if not isinstance(choices, np.ndarray):
-            tensors = self.leaves(choices.long(), amounts.nan_to_num())
+        if not isinstance(discrete, np.ndarray):
+            tensors = self.leaves(discrete.long(), continuous.nan_to_num())
             return map_space(lambda _: tensors.pop(0), self.space)
-        arrays = self.leaves(choices.astype(np.int64), np.nan_to_num(amounts) if self.amounts else amounts)
+        arrays = self.leaves(discrete.astype(np.int64), np.nan_to_num(continuous) if self.continuous else continuous)
         return map_space(lambda leaf: arrays.pop(0).astype(leaf.dtype, copy=False), self.space)
 
-    def leaves(self, choices: Array, amounts: Array, constant: Callable[[Any], Any] = lambda it: it) -> list[Array]:
+    def leaves(self, discrete: Array, continuous: Array, constant: Callable[[Any], Any] = lambda it: it) -> list[Array]:
         """Each leaf of the action space, [..., *its shape], before it is cast to its dtype.
 
         It uses only what NumPy and PyTorch both have. `constant` can turn our own arrays into tensors.
         """
         if self.bins:
-            amounts = choices[..., len(self.own_choices) : len(self.choices)] * (2 / (self.bins - 1)) - 1
+            continuous = discrete[..., len(self.own_choices) : len(self.choices)] * (2 / (self.bins - 1)) - 1
         if numbers := len(self.low):
             centre, radius, low, high = map(constant, (self.centre, self.radius, self.low, self.high))
-            amounts = (centre + radius * amounts[..., :numbers]).clip(low, high)
-        unread, leaves = {True: amounts, False: choices}, []  # by whether the leaf is a Box
+            continuous = (centre + radius * continuous[..., :numbers]).clip(low, high)
+        unread, leaves = {True: continuous, False: discrete}, []  # by whether the leaf is a Box
         for (shape, continuous, is_float), start in zip(self._forms, self.starts, strict=True):
             size = math.prod(shape)
             values, unread[continuous] = unread[continuous][..., :size], unread[continuous][..., size:]

@@ -27,8 +27,8 @@ class ObsBatch(NamedTuple):
 
     def at(self, *index: int | slice | Tensor | None) -> "ObsBatch":
         """Index the leading axes."""
-        frames: ObsBatch = map_tree(lambda leaf: leaf[index], self)
-        return frames
+        obs: ObsBatch = map_tree(lambda leaf: leaf[index], self)
+        return obs
 
     def without_padding(self, layout: Layout) -> "ObsBatch":
         """Zeros in place of whatever the slots of absent agents hold."""

@@ -27,11 +27,11 @@ class Episode(NamedTuple):
 class EpisodeTracker:
     """Adds up the rewards of each copy's current episode. A team that is `paid_alike` shares its reward out."""
 
-    def __init__(self, copies: int, agents: int, paid_alike: Sequence[list[int]] = ()) -> None:
+    def __init__(self, num_envs: int, agents: int, paid_alike: Sequence[list[int]] = ()) -> None:
         self._paid_alike = paid_alike
-        self._returns = np.zeros((copies, agents))
-        self._lengths = np.zeros(copies, np.int64)
-        self._has_ended = np.zeros(copies, bool)
+        self._returns = np.zeros((num_envs, agents))
+        self._lengths = np.zeros(num_envs, np.int64)
+        self._has_ended = np.zeros(num_envs, bool)
 
     def record(self, step: Step) -> dict[int, Episode]:
         """The episodes that `step` ended, by copy."""
@@ -45,14 +45,14 @@ class EpisodeTracker:
             reward[:, team] /= np.count_nonzero(reward[:, team], axis=1, keepdims=True).clip(min=1)
         self._returns += reward
         self._lengths += 1
-        return {copy: self.close(copy, metrics.get(copy, {})) for copy in episode_end.nonzero()[0].tolist()}
+        return {env_id: self.close(env_id, metrics.get(env_id, {})) for env_id in episode_end.nonzero()[0].tolist()}
 
-    def close(self, copy: int, metrics: dict[str, float]) -> Episode:
+    def close(self, env_id: int, metrics: dict[str, float]) -> Episode:
         episode = Episode(
-            self._returns[copy].copy(), int(self._lengths[copy]), dict(metrics), not self._has_ended[copy]
+            self._returns[env_id].copy(), int(self._lengths[env_id]), dict(metrics), not self._has_ended[env_id]
         )
-        self._has_ended[copy] |= episode.length > 0
-        self._returns[copy] = self._lengths[copy] = 0
+        self._has_ended[env_id] |= episode.length > 0
+        self._returns[env_id] = self._lengths[env_id] = 0
         return episode
 
 
@@ -62,19 +62,19 @@ class RecentEpisodes:
     They count by when they began. By their ends the short ones would come first, as a false optimum.
     """
 
-    def __init__(self, copies: int, most_kept: int, patience: int) -> None:
+    def __init__(self, num_envs: int, most_kept: int, patience: int) -> None:
         """It waits `patience` steps at most for every copy's first episode."""
-        self._copies, self._most_kept, self._patience = copies, most_kept, patience
+        self._num_envs, self._most_kept, self._patience = num_envs, most_kept, patience
         self._steps = 0.0  # of each copy
         self._waiting: list[tuple[float, Episode]] = []  # each with the step at which it began
         self._batches: deque[list[Episode]] = deque()
 
     def add(self, episodes: Sequence[Episode], env_steps: int) -> bool:
         """Take in an iteration, and tell whether any more episodes count now."""
-        self._steps += (steps := env_steps / self._copies)
+        self._steps += (steps := env_steps / self._num_envs)
         self._waiting += [(self._steps - steps / 2 - episode.length, episode) for episode in episodes]
-        sample = self.latest(self._copies) or [episode for _, episode in self._waiting if episode.is_first]
-        if not sample or (not self._batches and len(sample) < self._copies and self._steps < self._patience):
+        sample = self.latest(self._num_envs) or [episode for _, episode in self._waiting if episode.is_first]
+        if not sample or (not self._batches and len(sample) < self._num_envs and self._steps < self._patience):
             return False
         began_by = self._steps - np.quantile([episode.length for episode in sample], USUAL_SHARE, method="higher")
         if not (counted := [episode for began, episode in self._waiting if began <= began_by]):
@@ -97,12 +97,12 @@ class RecentEpisodes:
 def means(episodes: Sequence[Episode], grouping: Grouping) -> dict[str, float]:
     """Mean return, length and metrics; and returns by policy and by team, where there are several."""
     returns = np.mean([episode.returns for episode in episodes], axis=0)  # [N]
-    figures = {"return": float(returns.sum()), "length": float(np.mean([episode.length for episode in episodes]))}
+    metrics = {"return": float(returns.sum()), "length": float(np.mean([episode.length for episode in episodes]))}
     for kind, groups in (("policy", grouping.policies), ("team", grouping.teams)):
         if len(groups) > 1:
-            figures |= {f"return/{kind}/{name}": float(returns[slots].sum()) for name, slots in groups.items()}
+            metrics |= {f"return/{kind}/{name}": float(returns[slots].sum()) for name, slots in groups.items()}
     reported = defaultdict(list)
     for episode in episodes:
         for name, value in episode.metrics.items():
-            reported[f"env/{name}" if name in (*figures, "returns", "episodes") else name].append(value)
-    return figures | {name: float(np.mean(values)) for name, values in reported.items()}
+            reported[f"env/{name}" if name in (*metrics, "returns", "episodes") else name].append(value)
+    return metrics | {name: float(np.mean(values)) for name, values in reported.items()}

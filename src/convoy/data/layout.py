@@ -1,6 +1,6 @@
 """Moves arrays between an environment, which has them by kind, and the networks, which have them by policy.
 
-Axes: E copies, N agents, n agents of one policy, F options of all its choices, K choices, C amounts.
+Axes: E copies, N agents, n agents of one policy, F options of all its choices, K discrete and C continuous actions.
 On the networks' side the N agents are in the order of their policies, so a policy is a slice.
 It works on NumPy's arrays and, after `Layout.to`, on the tensors of a `TensorEnv`.
 """
@@ -36,7 +36,7 @@ class _Part:
 class PolicyLayout:
     """The spaces of one policy: wide enough for each of its n agents, with masks for what an agent lacks.
 
-    Its actions are [..., n, K + C]. `choices` has the sizes of the K discrete ones, and `amounts` is C.
+    Its actions are [..., n, K + C]. `choices` has the sizes of the K discrete ones, and `continuous` is C.
     """
 
     def __init__(
@@ -68,14 +68,16 @@ class PolicyLayout:
             self.real_entries = self._by_agent([self.common.real_entries(p.kind.observation_space) for p in self.parts])
 
         self.choices = tuple(map(max, zip_longest(*(part.codec.choices for part in self.parts), fillvalue=1)))
-        self.amounts = max(part.codec.amounts for part in self.parts)
-        self.real_amounts = self._by_agent([np.arange(self.amounts) < part.codec.amounts for part in self.parts])
+        self.continuous = max(part.codec.continuous for part in self.parts)
+        self.real_continuous = self._by_agent(
+            [np.arange(self.continuous) < part.codec.continuous for part in self.parts]
+        )
         # An agent that lacks a choice may take only its first option, so that choice has no entropy and no gradient.
         self.legal = self._by_agent(
             [self._options((*part.codec.choices, *[1] * len(self.choices))) for part in self.parts]
         )  # [n, F]
         self.masked_columns = [self._options(part.codec.own_choices).nonzero()[0] for part in self.parts]
-        self.pads_actions = not (self.legal.all() and self.real_amounts.all())
+        self.pads_actions = not (self.legal.all() and self.real_continuous.all())
 
     def teammates(self) -> Flags:
         """[n, n] which of its agents are in one team. Each is its own teammate."""
@@ -98,10 +100,10 @@ class PolicyLayout:
         ]
         return parts[0] if len(parts) == 1 else map_tree(_side_by_side, *parts)
 
-    def action_mask(self, sight: Sight, copies: int) -> Array:
+    def action_mask(self, sight: Sight, num_envs: int) -> Array:
         """bool [E, n, F]"""
         legal: Array = self.legal[None]
-        mask = legal.repeat(copies, axis=0) if isinstance(legal, np.ndarray) else legal.repeat(copies, 1, 1)
+        mask = legal.repeat(num_envs, axis=0) if isinstance(legal, np.ndarray) else legal.repeat(num_envs, 1, 1)
         for part, columns in zip(self.parts, self.masked_columns, strict=True):
             if sight.action_mask is not None and (given := sight.action_mask[part.kind_index]) is not None:
                 mask[:, part.span, columns] = given[:, part.rows]
@@ -156,7 +158,7 @@ class Layout:
             for part in policy.parts:
                 own, start, codec = action[:, part.span], len(policy.choices), part.codec
                 by_kind[part.kind_index].append(
-                    (own[..., : len(codec.choices)], own[..., start : start + codec.amounts])
+                    (own[..., : len(codec.choices)], own[..., start : start + codec.continuous])
                 )
         return [
             codec.decode(*(_side_by_side(*each)[:, unsorting] for each in zip(*parts, strict=True)))

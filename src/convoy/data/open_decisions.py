@@ -32,7 +32,7 @@ def sequences_of_turns(rollout: Rollout, length: int) -> Rollout:
     for start in torch.arange(carried, rollout.length, length).clamp(max=rollout.length - length).tolist():
         rows = _left_open(_stretch(rollout, 0, start)) if start else _empty_rows(rollout)
         sequence = _after(rows, _stretch(rollout, start, start + length))
-        sequences.append(sequence.columns(torch.arange(rollout.copies)))  # with just its own `last` frames
+        sequences.append(sequence.columns(torch.arange(rollout.num_envs)))  # with just its own `last` observations
     return join(sequences)
 
 
@@ -42,9 +42,9 @@ def _stretch(rollout: Rollout, start: int, stop: int) -> Rollout:
 
 
 def _after(rows: tuple[ObsBatch, Steps], rollout: Rollout) -> Rollout:
-    frames, steps = map_tree(lambda *leaves: torch.cat(leaves), rows, (rollout.frames, rollout.steps))
-    frames.first[len(rows[1].carried)] = True  # a GRU cannot unroll across the rows that were left out
-    return Rollout(frames, steps, rollout.last)
+    obs, steps = map_tree(lambda *leaves: torch.cat(leaves), rows, (rollout.frames, rollout.steps))
+    obs.first[len(rows[1].carried)] = True  # a GRU cannot unroll across the rows that were left out
+    return Rollout(obs, steps, rollout.last)
 
 
 def _empty_rows(rollout: Rollout) -> tuple[ObsBatch, Steps]:
@@ -56,20 +56,20 @@ def _left_open(rollout: Rollout) -> tuple[ObsBatch, Steps]:
 
 
 def _open_rows(rollout: Rollout, is_open: torch.Tensor) -> tuple[ObsBatch, Steps]:
-    """`is_open`: [T, E, N], true at most once for each agent. Returns frames and steps [N, E]."""
-    length, copies, agents = is_open.shape
-    copy = torch.arange(copies, device=is_open.device)
+    """`is_open`: [T, E, N], true at most once for each agent. Returns observations and steps [N, E]."""
+    length, num_envs, agents = is_open.shape
+    env_id = torch.arange(num_envs, device=is_open.device)
     # Agents without an open decision get the time `length`, which is after all rewards.
     time = torch.where(is_open.any(0), is_open.byte().argmax(0), length).T  # [N, E]
     time, agent = time.sort(dim=0, stable=True)
     acting = (agent[..., None] == torch.arange(agents, device=is_open.device)) & (time < length)[..., None]  # [N, E, N]
 
     paid_before = torch.nn.functional.pad(rollout.steps.reward.double().cumsum(0), (0, 0, 0, 0, 1, 0))  # [T + 1, E, N]
-    until = torch.cat([time[1:], time.new_full((1, copies), length)])
-    frames = rollout.frames.at(time, copy)._replace(acting=acting, first=torch.ones_like(acting))
-    steps = map_tree(lambda leaf: leaf[time.clamp(max=length - 1), copy], rollout.steps)
-    return frames, steps._replace(
-        reward=(paid_before[until, copy] - paid_before[time, copy]).float(),
+    until = torch.cat([time[1:], time.new_full((1, num_envs), length)])
+    obs = rollout.frames.at(time, env_id)._replace(acting=acting, first=torch.ones_like(acting))
+    steps = map_tree(lambda leaf: leaf[time.clamp(max=length - 1), env_id], rollout.steps)
+    return obs, steps._replace(
+        reward=(paid_before[until, env_id] - paid_before[time, env_id]).float(),
         terminated=torch.zeros_like(acting),
         truncated=torch.zeros_like(acting),
         episode_end=torch.zeros_like(time, dtype=torch.bool),

@@ -46,10 +46,10 @@ class ReplayBuffer:
             older, self.sequences, self._next = self.contents(), 0, 0
             store = self._allocate(new)
             self.add(older)  # type: ignore[arg-type]
-        if new.copies > store.copies:
-            new = new.columns(torch.arange(new.copies - store.copies, new.copies))
-        columns = (self._next + torch.arange(new.copies, device=self.device)) % store.copies
-        new = with_own_last(*new)  # with just the `last` frames that this device keeps
+        if new.num_envs > store.num_envs:
+            new = new.columns(torch.arange(new.num_envs - store.num_envs, new.num_envs))
+        columns = (self._next + torch.arange(new.num_envs, device=self.device)) % store.num_envs
+        new = with_own_last(*new)  # with just the `last` observations that this device keeps
         rows = self._rows_for_last(store, columns, len(new.last.alive))
         steps = new.steps._replace(last_row=torch.cat([rows, rows.new_tensor([NO_LAST])])[new.steps.last_row])
 
@@ -57,8 +57,8 @@ class ReplayBuffer:
             lambda ring, leaf: ring.index_copy_(1, columns, leaf), (store.frames, store.steps), (new.frames, steps)
         )
         map_tree(lambda pool, leaf: pool.index_copy_(0, rows, leaf), store.last, new.last)
-        self._next = (self._next + new.copies) % store.copies
-        self.sequences = min(self.sequences + new.copies, store.copies)
+        self._next = (self._next + new.num_envs) % store.num_envs
+        self.sequences = min(self.sequences + new.num_envs, store.num_envs)
 
     def sample(self, count: int, device: torch.device | None = None) -> Rollout:
         """`count` sequences, drawn uniformly, on `device` or else where the replay is."""
@@ -82,13 +82,15 @@ class ReplayBuffer:
 
     def _column_of(self, ranks_by_age: Tensor) -> Tensor:
         assert self._store is not None
-        return (self._next - self.sequences + ranks_by_age) % self._store.copies
+        return (self._next - self.sequences + ranks_by_age) % self._store.num_envs
 
     def _rows_for_last(self, store: Rollout, columns: Tensor, count: int) -> Tensor:
-        """Where the `count` last frames of the sequences in `columns` go."""
+        """Where the `count` last observations of the sequences in `columns` go."""
         if not columns.is_cpu:  # each step has a row of its own
-            return (store.copies * torch.arange(store.length, device=self.device)[:, None] + columns).flatten()[:count]
-        # Truncations are rare, so their frames take the lowest free rows, and the others' memory is never touched.
+            return (store.num_envs * torch.arange(store.length, device=self.device)[:, None] + columns).flatten()[
+                :count
+            ]
+        # Truncations are rare, so they take the lowest free rows, and the other rows' memory is never touched.
         freed = store.steps.last_row[:, columns]
         self._last_in_use[freed[freed != NO_LAST]] = False
         rows = (~self._last_in_use).nonzero()[:count, 0]
@@ -97,13 +99,11 @@ class ReplayBuffer:
 
     def _allocate(self, like: Rollout) -> Rollout:
         width = -(-self.capacity // self._steps_in(like))
-        frames, steps = map_tree(
-            lambda leaf: leaf.new_empty(len(leaf), width, *leaf.shape[2:]), (like.frames, like.steps)
-        )
+        obs, steps = map_tree(lambda leaf: leaf.new_empty(len(leaf), width, *leaf.shape[2:]), (like.frames, like.steps))
         steps.last_row.fill_(NO_LAST)
         last = map_tree(lambda leaf: leaf.new_empty(width * like.length, *leaf.shape[1:]), like.last)
         if self.device.type != "cpu":  # there, rows that no step points to go through the networks too
             map_tree(Tensor.zero_, last)
         self._last_in_use = torch.zeros(width * like.length, dtype=torch.bool)
-        self._store = Rollout(frames, steps, last)
+        self._store = Rollout(obs, steps, last)
         return self._store

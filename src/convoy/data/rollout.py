@@ -17,7 +17,7 @@ BURN_IN = "burn_in"  # bool [T, E] the step only refreshes the memory, and has n
 
 
 class Steps(NamedTuple):
-    """Step t leads from frame t to frame t + 1."""
+    """Step t leads from observation t to observation t + 1."""
 
     action: tuple[Tensor, ...]  # by policy, [T, E, n, K + C]
     log_prob: Tensor  # [T, E, N] under the policy that acted
@@ -42,7 +42,7 @@ class Rollout(NamedTuple):
         return self.steps.carried.shape[0]
 
     @property
-    def copies(self) -> int:
+    def num_envs(self) -> int:
         return self.steps.carried.shape[1]
 
     def to(self, device: torch.device) -> "Rollout":
@@ -56,22 +56,22 @@ class Rollout(NamedTuple):
     def columns(self, index: Tensor) -> "Rollout":
         """Some of the copies."""
         index = index.to(self.steps.carried.device)
-        frames, steps = map_tree(lambda leaf: leaf.index_select(1, index), (self.frames, self.steps))
-        return with_own_last(frames, steps, self.last)
+        obs, steps = map_tree(lambda leaf: leaf.index_select(1, index), (self.frames, self.steps))
+        return with_own_last(obs, steps, self.last)
 
     def sequences(self, length: int, burn_in: int = 0) -> "Rollout":
         """The same steps as columns of `length` steps, each preceded by `burn_in` steps where there are any."""
         length = min(length, self.length)
-        frames = cut(self.frames, self.length, length, extra=1, before=burn_in)
-        sequences = with_own_last(frames, cut(self.steps, self.length, length, before=burn_in), self.last)
+        obs = cut(self.frames, self.length, length, extra=1, before=burn_in)
+        sequences = with_own_last(obs, cut(self.steps, self.length, length, before=burn_in), self.last)
         if not burn_in:
             return sequences
         times, starts = _times(self.length, length, 0, burn_in)
-        early = (times < starts).repeat_interleave(self.copies, dim=1).to(self.steps.carried.device)  # [L, B]
+        early = (times < starts).repeat_interleave(self.num_envs, dim=1).to(self.steps.carried.device)  # [L, B]
         return sequences.with_extras(**{BURN_IN: early | sequences.steps.extras.get(BURN_IN, False)})
 
     def at_last(self, values: Tensor) -> Tensor:
-        """Values [K, X] of the `last` frames, as [T, E, X] at their steps and 0 elsewhere."""
+        """Values [K, X] of the `last` observations, as [T, E, X] at their steps and 0 elsewhere."""
         return torch.cat([values, values.new_zeros(1, values.shape[1])])[self.steps.last_row]  # NO_LAST picks the 0
 
     def without_padding(self, layout: Layout) -> "Rollout":
@@ -89,12 +89,12 @@ def join(rollouts: Sequence[Rollout]) -> Rollout:
     if len(rollouts) == 1:
         return rollouts[0]
     parts, rows_before = [], 0
-    for frames, steps, last in rollouts:
+    for obs, steps, last in rollouts:
         last_row = torch.where(steps.last_row == NO_LAST, NO_LAST, steps.last_row + rows_before)
-        parts.append((frames, steps._replace(last_row=last_row)))
+        parts.append((obs, steps._replace(last_row=last_row)))
         rows_before += len(last.alive)
-    frames, steps = map_tree(lambda *leaves: torch.cat(leaves, dim=1), *parts)
-    return Rollout(frames, steps, map_tree(lambda *leaves: torch.cat(leaves), *(rollout.last for rollout in rollouts)))
+    obs, steps = map_tree(lambda *leaves: torch.cat(leaves, dim=1), *parts)
+    return Rollout(obs, steps, map_tree(lambda *leaves: torch.cat(leaves), *(rollout.last for rollout in rollouts)))
 
 
 def cut(tree: Tree, steps: int, length: int, extra: int = 0, before: int = 0) -> Tree:
@@ -112,8 +112,8 @@ def _times(steps: int, length: int, extra: int, before: int) -> tuple[Tensor, Te
     return torch.arange(span + extra)[:, None] + (starts - before).clamp(0, steps - span), starts
 
 
-def with_own_last(frames: ObsBatch, steps: Steps, last: ObsBatch) -> Rollout:
-    """A rollout that holds just the `last` frames that its steps point to.
+def with_own_last(obs: ObsBatch, steps: Steps, last: ObsBatch) -> Rollout:
+    """A rollout that holds just the `last` observations that its steps point to.
 
     A GPU would have to stop and tell their number, so there each step gets a row.
     """
@@ -121,9 +121,9 @@ def with_own_last(frames: ObsBatch, steps: Steps, last: ObsBatch) -> Rollout:
     if not truncating.is_cpu and len(last.alive):
         own_rows = torch.arange(truncating.numel(), device=truncating.device).view_as(truncating)
         own_steps = steps._replace(last_row=torch.where(truncating, own_rows, NO_LAST))
-        return Rollout(frames, own_steps, last.at(steps.last_row.flatten().clamp(min=0)))
+        return Rollout(obs, own_steps, last.at(steps.last_row.flatten().clamp(min=0)))
     if not len(last.alive):
-        return Rollout(frames, steps, last)
+        return Rollout(obs, steps, last)
     renumbered = truncating.flatten().cumsum(0).view_as(truncating) - 1
     own_steps = steps._replace(last_row=torch.where(truncating, renumbered, NO_LAST))
-    return Rollout(frames, own_steps, last.at(steps.last_row[truncating]))
+    return Rollout(obs, own_steps, last.at(steps.last_row[truncating]))

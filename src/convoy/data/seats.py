@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from convoy_envs.batch_env import Actions, EnvSpec, Flags
 from convoy_envs.trees import map_tree
 
-FIGURES = ("return", "win", "draw", "loss")
+OUTCOMES = ("return", "win", "draw", "loss")
 
 
 def seated(spec: EnvSpec, seats: Flags, theirs: Actions, others: Actions) -> Actions:
@@ -26,5 +26,5 @@ def outcome(returns: NDArray[np.float64], side: list[int], teams: Iterable[list[
     """A side's return in one episode, and a 1 for its outcome. It wins if every other team's return is lower."""
     own, best = returns[side].sum(), max(returns[team].sum() for team in teams if team != side)
     is_draw = abs(own - best) <= 1e-9 * abs(own)
-    figures = (own, own > best and not is_draw, is_draw, own < best and not is_draw)
-    return dict(zip(FIGURES, map(float, figures), strict=True))
+    metrics = (own, own > best and not is_draw, is_draw, own < best and not is_draw)
+    return dict(zip(OUTCOMES, map(float, metrics), strict=True))

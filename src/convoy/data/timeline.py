@@ -15,7 +15,7 @@ from convoy.data.teams import Teams
 
 class Timeline(NamedTuple):
     reward: Tensor  # [T, E, X]
-    decides: Tensor  # bool [T + 1, E, X] has a value at this frame
+    decides: Tensor  # bool [T + 1, E, X] has a value at this observation
     ends: Tensor  # bool [T, E, X] no decision follows this step
     bootstraps: Tensor  # bool [T, E, X] it is truncated, so the next value counts
     handover: Tensor  # bool [T, E, X] what follows this step is another episode's, or another agent's
@@ -24,13 +24,13 @@ class Timeline(NamedTuple):
 
 def own_timeline(rollout: Rollout) -> Timeline:
     """Each agent by itself, with its own rewards."""
-    frames, steps = rollout.frames, rollout.steps
+    obs, steps = rollout.frames, rollout.steps
     ends = steps.terminated | steps.truncated
-    arrives = frames.alive[1:] & (ends | ~frames.alive[:-1])
+    arrives = obs.alive[1:] & (ends | ~obs.alive[:-1])
     # For the dead, time passes as for the living: a whole step if all act at once, and a share if they take turns.
-    pace = frames.acting[1:].sum(-1, keepdim=True).clamp(min=1) / frames.alive[1:].sum(-1, keepdim=True).clamp(min=1)
+    pace = obs.acting[1:].sum(-1, keepdim=True).clamp(min=1) / obs.alive[1:].sum(-1, keepdim=True).clamp(min=1)
     handover = arrives | steps.episode_end[..., None]
-    return Timeline(steps.reward, frames.acting, ends, steps.truncated, handover, pace * ~frames.alive[1:])
+    return Timeline(steps.reward, obs.acting, ends, steps.truncated, handover, pace * ~obs.alive[1:])
 
 
 def team_timeline(rollout: Rollout, teams: Teams) -> Timeline:

@@ -81,8 +81,8 @@ def _scripted(function: Callable[..., Any], spec: EnvSpec) -> Controller:
     """`function(agent, observation, action_mask)` is asked for each agent that acts."""
 
     def control(step: Step) -> Actions:
-        copies, masks = len(step.alive), step.sight.action_mask or [None] * len(spec.kinds)
-        actions = [zeros(kind.action_space, copies, len(kind.slots)) for kind in spec.kinds]
+        num_envs, masks = len(step.alive), step.sight.action_mask or [None] * len(spec.kinds)
+        actions = [zeros(kind.action_space, num_envs, len(kind.slots)) for kind in spec.kinds]
         for kind, obs, mask, chosen in zip(spec.kinds, step.sight.obs, masks, actions, strict=True):
             for place in map(tuple, np.argwhere(step.acting[:, kind.slots])):
                 legal = np.ones(sum(choice_sizes(kind.action_space)), bool) if mask is None else mask[place]

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from convoy.adapters.build import EnvRecipe
+from convoy.adapters.build import EnvFactory
 from convoy.cluster.processes import called, separate_processes
 from convoy.cluster.resources import cores
 from convoy.cluster.signals import interruptible
@@ -38,7 +38,7 @@ MOST_PROCESSES = 16
 class Match:
     """One contender on a batch of seeds. It can be sent to another process."""
 
-    recipe: EnvRecipe
+    env_factory: EnvFactory
     contender: Contender
     seeds: Sequence[int]
     settings: EvalConfig
@@ -52,12 +52,12 @@ class Match:
 
     def play(self) -> list[Episode]:
         """The first episode of each seed."""
-        recipe = self.recipe if self._has_a_policy else self.recipe.unwrapped()
+        env_factory = self.env_factory if self._has_a_policy else self.env_factory.unwrapped()
         recorder = VideoRecorder(self.folder, self.settings) if self.filmed and self.folder else None
         with (
             watchdog(self.hang_seconds) as heartbeat,
             borrowed_globals(self.seeds),
-            closing(recipe.for_evaluation(len(self.seeds), self.folder)) as env,
+            closing(env_factory.for_evaluation(len(self.seeds), self.folder)) as env,
         ):
             control = self.controller(env)
             tracker = EpisodeTracker(env.copies, len(env.spec.agents), self.paid_alike)
@@ -73,7 +73,7 @@ class Match:
                     break
         if recorder:
             recorder.save()
-        return [episodes.get(copy) or tracker.close(copy, {"cut_short": 1.0}) for copy in range(env.copies)]
+        return [episodes.get(env_id) or tracker.close(env_id, {"cut_short": 1.0}) for env_id in range(env.copies)]
 
     def controller(self, env: BatchEnv) -> Controller:
         if self._has_a_policy:
@@ -96,7 +96,7 @@ class Evaluator:
     def __init__(self, plan: Plan, pool: Executor | None) -> None:
         self.plan = plan
         self._map: Callable[..., Iterator[Any]] = pool.map if pool else map
-        self._batch = 1 if pool else plan.shares.copies
+        self._batch = 1 if pool else plan.shares.num_envs
 
     def score(self, episodes: Sequence[Episode]) -> dict[str, Any]:
         return result_of(episodes, self.plan.spec.agents, self.plan.grouping)
@@ -136,19 +136,19 @@ class Evaluator:
         if not settings.episodes:
             raise Refusal("eval.video=true records an episode of the evaluation, so set eval.episodes to 1 or more.")
         with interruptible():
-            list(self._map(check_recording, [without_window(self.plan.recipe)], [settings.video_format]))
+            list(self._map(check_recording, [without_window(self.plan.env_factory)], [settings.video_format]))
 
     def _placed(self, match: Match, order: int) -> Match:
         """Number its copies after training's, which are still open, and after those of concurrent matches."""
-        first_copy = self.plan.shares.copies + order * self.plan.recipe.one_per_process
-        return replace(match, recipe=match.recipe.at(first_copy=first_copy))
+        first_copy = self.plan.shares.num_envs + order * self.plan.env_factory.one_per_process
+        return replace(match, env_factory=match.env_factory.at(first_copy=first_copy))
 
     def _matches(self, contender: Contender, seeds: Sequence[int], folder: Path | None) -> Iterator[Match]:
         config = self.plan.config
         on_show = folder is not None and contender.is_checkpoint
         for start in range(0, len(seeds), self._batch):
             yield Match(
-                self.plan.recipe if on_show else without_window(self.plan.recipe),
+                self.plan.env_factory if on_show else without_window(self.plan.env_factory),
                 contender,
                 seeds[start : start + self._batch],
                 config.eval,
@@ -163,20 +163,22 @@ class Evaluator:
 @contextmanager
 def evaluating(plan: Plan) -> Iterator[Evaluator]:
     """A simulator that allows one copy per process is evaluated in processes of its own."""
-    with separate_processes(min(cores(), MOST_PROCESSES)) if plan.recipe.one_per_process else nullcontext() as pool:
+    with (
+        separate_processes(min(cores(), MOST_PROCESSES)) if plan.env_factory.one_per_process else nullcontext() as pool
+    ):
         evaluator = Evaluator(plan, pool)
         if plan.config.eval.video:
             evaluator.check_video()
         yield evaluator
 
 
-def try_out(recipe: EnvRecipe, trial: Callable[[EnvRecipe], Answer]) -> Answer:
+def try_out(env_factory: EnvFactory, trial: Callable[[EnvFactory], Answer]) -> Answer:
     """What `trial` finds out about the environment, in a process of its own if the simulator needs one."""
-    recipe = without_window(recipe)
+    env_factory = without_window(env_factory)
     with interruptible():
-        return called(trial, recipe, apart=recipe.one_per_process)
+        return called(trial, env_factory, apart=env_factory.one_per_process)
 
 
-def without_window(recipe: EnvRecipe) -> EnvRecipe:
+def without_window(env_factory: EnvFactory) -> EnvFactory:
     """Turn `env.gui` off. The window is only for the episodes that the user has asked to see."""
-    return replace(recipe, env={**recipe.env, "gui": False}) if recipe.env.get("gui") else recipe
+    return replace(env_factory, env={**env_factory.env, "gui": False}) if env_factory.env.get("gui") else env_factory

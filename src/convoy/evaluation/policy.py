@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from convoy.adapters.batching.masks import KEY as MASK_KEY
 from convoy.adapters.batching.masks import find_mask
 from convoy.adapters.batching.sight_buffer import SightBuffer
-from convoy.adapters.build import EnvRecipe
+from convoy.adapters.build import EnvFactory
 from convoy.adapters.checks.faults import faults_of
 from convoy.adapters.checks.probe import probe
 from convoy.adapters.checks.values import ValueChecks
@@ -53,9 +53,9 @@ def load(
     config = (stored := read.config(folder.path)).values
     for doubt in stored.doubts():
         note(doubt)
-    recipe = without_window(EnvRecipe(config["env"], config["wrappers"]["stack"]))
+    env_factory = without_window(EnvFactory(config["env"], config["wrappers"]["stack"]))
     saved = open_policy(chosen.folder, trust)
-    return Policy(saved, recipe, acts_greedily(stored, chosen, saved.grouping) if greedy is None else greedy)
+    return Policy(saved, env_factory, acts_greedily(stored, chosen, saved.grouping) if greedy is None else greedy)
 
 
 class Policy:
@@ -63,9 +63,13 @@ class Policy:
 
     _met: Flags  # [N] whose memory holds this episode
 
-    def __init__(self, saved: SavedPolicy, recipe: EnvRecipe, greedy: bool) -> None:
-        self.saved, self._recipe, self._greedy = saved, recipe, greedy
-        self.agents, self.env, self.wrappers = saved.spec.agents, recipe.env, recipe.wrappers  # what it was trained on
+    def __init__(self, saved: SavedPolicy, env_factory: EnvFactory, greedy: bool) -> None:
+        self.saved, self._env_factory, self._greedy = saved, env_factory, greedy
+        self.agents, self.env, self.wrappers = (
+            saved.spec.agents,
+            env_factory.env,
+            env_factory.wrappers,
+        )  # what it was trained on
         self.fits_any_shape = fits_any_shape(saved)  # whether it acts for agents with other spaces too
         self._prepare()
 
@@ -75,10 +79,10 @@ class Policy:
         `keys` replace those of its config. A policy that fits any shape then acts for that environment's agents.
         """
         expose_user_envs()
-        recipe = replace(self._recipe, env={**self.env, **replaced_by(keys, self.env), **keys})
+        env_factory = replace(self._env_factory, env={**self.env, **replaced_by(keys, self.env), **keys})
         if self.fits_any_shape and keys:
-            self.move_to(probe(recipe, state=False)[0])
-        return recipe.at(first_copy=next(_made)).single()
+            self.move_to(probe(env_factory, state=False)[0])
+        return env_factory.at(first_copy=next(_made)).single()
 
     def move_to(self, spec: EnvSpec) -> None:
         """Let a policy that fits any shape act for other agents, with an empty memory."""
@@ -130,7 +134,7 @@ class Policy:
         spec = self.saved.spec
         slots = self._seat(observations)
         acting = np.zeros((1, len(spec.agents)), bool)
-        with faults_of(self._recipe.name):
+        with faults_of(self._env_factory.name):
             for agent, slot in slots.items():
                 obs = with_saved_keys(observations[agent], spec.observation_spaces[slot])
                 self._buffer.put(0, slot, obs, self._unpadded((infos or {}).get(agent), slot))
@@ -148,7 +152,7 @@ class Policy:
         spec = self.saved.spec
         real = zip(spec.action_spaces, spec.real_actions or [None] * len(spec.agents), strict=True)
         self._buffer = SightBuffer(spec, 1, [spaces.Discrete(count) if count else space for space, count in real], None)
-        self._checks = ValueChecks(self._recipe.name, spec, lambda _, slot: (self._holder(slot), None))
+        self._checks = ValueChecks(self._env_factory.name, spec, lambda _, slot: (self._holder(slot), None))
         self._met = np.zeros(len(spec.agents), bool)
         self.reset()
 

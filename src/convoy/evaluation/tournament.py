@@ -10,9 +10,9 @@ from typing import Any
 import choix
 import numpy as np
 
-from convoy.adapters.build import EnvRecipe
+from convoy.adapters.build import EnvFactory
 from convoy.data.fit import require_fit
-from convoy.data.seats import FIGURES
+from convoy.data.seats import OUTCOMES
 from convoy.evaluation.contenders import Contender, opponents_named
 from convoy.evaluation.evaluator import Evaluator
 from convoy.evaluation.saved import open_policy, require_trust
@@ -45,7 +45,7 @@ def play_tournament(evaluator: Evaluator, runs: Mapping[str, RunFolder]) -> dict
     for player, rating in zip(about, results.pop("ratings", ()), strict=False):
         player |= rating
     greedy = all(player.greedy for player in players if player.is_checkpoint)
-    facts = {"kind": kind, "environment": plan.recipe.name, "seeds": len(seeds), "greedy": greedy}
+    facts = {"kind": kind, "environment": plan.env_factory.name, "seeds": len(seeds), "greedy": greedy}
     return facts | {"players": about} | results
 
 
@@ -54,7 +54,7 @@ def _players(runs: Mapping[str, RunFolder], plan: Plan) -> tuple[list[dict[str, 
     about: list[dict[str, Any]] = []
     players = []
     only_the_best = len(runs) > 1 and not plan.grouping.is_competitive
-    games = {EnvRecipe(run.config()["env"]).name: name for name, run in runs.items()}
+    games = {EnvFactory(run.config()["env"]).name: name for name, run in runs.items()}
     if len(games) > 1:
         examples = ", ".join(f"{run} is of {game}" for game, run in games.items())
         raise Refusal(f"These runs are of several environments: {examples}. Choose a folder with one.")
@@ -84,7 +84,7 @@ def _players(runs: Mapping[str, RunFolder], plan: Plan) -> tuple[list[dict[str, 
 def _round_robin(evaluator: Evaluator, players: Sequence[Contender], seeds: Sequence[int]) -> dict[str, Any]:
     """Each metric as a matrix, of the row's player against the column's and over all sides; and the ratings."""
     teams, count = list(evaluator.plan.grouping.teams.values()), len(players)
-    results = np.zeros((count, count, len(seeds), len(FIGURES)))
+    results = np.zeros((count, count, len(seeds), len(OUTCOMES)))
     for row, column in _with_progress(permutations(range(count), 2)):
         # Of two sides, the row takes the first. The same games are then the column's on the second.
         for side in teams[:1] if len(teams) == 2 else teams:
@@ -92,7 +92,7 @@ def _round_robin(evaluator: Evaluator, players: Sequence[Contender], seeds: Sequ
             results[row, column] += outcomes(episodes, side, teams) / len(teams)
             if len(teams) == 2:
                 results[column, row] += outcomes(episodes, teams[1], teams) / 2
-    metrics = dict(zip(FIGURES, np.moveaxis(results, -1, 0), strict=True))  # each [players, players, seeds]
+    metrics = dict(zip(OUTCOMES, np.moveaxis(results, -1, 0), strict=True))  # each [players, players, seeds]
     matrices = {name: _matrix(values, diagonal=False) for name, values in metrics.items()}
     rated = ratings(metrics["win"] + metrics["draw"] / 2, len(teams))
     return matrices | {"ci95": _matrix(metrics["return"], False, interval), "ratings": rated}

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from convoy.adapters.build import EnvRecipe
+from convoy.adapters.build import EnvFactory
 from convoy.config.algorithms import TrainerConfig
 from convoy.data.episodes import Episode
-from convoy.data.seats import FIGURES, outcome
+from convoy.data.seats import OUTCOMES, outcome
 from convoy.evaluation.contenders import Contender, opponents_named
 from convoy.evaluation.evaluator import Evaluator, try_out
 from convoy.planning.plan import Plan
@@ -27,7 +27,7 @@ def opponents_of(plan: Plan) -> dict[str, Contender]:
     if config.eval.opponents is not None:
         return opponents_named(plan, config.eval.opponents, "eval.opponents")
     # A baseline knows nothing of wrappers, and a lone simulator's may take over the whole simulation.
-    is_hidden = plan.recipe.wrappers or config.env.view or plan.recipe.one_per_process
+    is_hidden = plan.env_factory.wrappers or config.env.view or plan.env_factory.one_per_process
     usual = ["random", *([] if is_hidden else config.env.baselines), *config.opponents.runs]
     return opponents_named(plan, usual, "opponents.runs")
 
@@ -35,11 +35,11 @@ def opponents_of(plan: Plan) -> dict[str, Contender]:
 def require_seats(plan: Plan, opponents: Mapping[str, Contender]) -> None:
     """Refuse now an opponent that the environment does not know."""
     if scripted := {name: it for name, it in opponents.items() if not it.is_checkpoint and it.who != "random"}:
-        try_out(plan.recipe, partial(_take_a_seat, scripted))
+        try_out(plan.env_factory, partial(_take_a_seat, scripted))
 
 
-def _take_a_seat(opponents: Mapping[str, Contender], recipe: EnvRecipe) -> None:
-    with closing(recipe.batch(1, state=False)) as env:
+def _take_a_seat(opponents: Mapping[str, Contender], env_factory: EnvFactory) -> None:
+    with closing(env_factory.batch(1, state=False)) as env:
         for name, opponent in opponents.items():
             try:
                 opponent(env, [0])(env.reset([0]))
@@ -48,7 +48,7 @@ def _take_a_seat(opponents: Mapping[str, Contender], recipe: EnvRecipe) -> None:
 
 
 def outcomes(episodes: Sequence[Episode], side: list[int], teams: Collection[list[int]]) -> np.ndarray:
-    """[episodes, FIGURES] of one side."""
+    """[episodes, OUTCOMES] of one side."""
     return np.array([list(outcome(episode.returns, side, teams).values()) for episode in episodes])
 
 
@@ -66,8 +66,8 @@ def versus(evaluator: Evaluator, ours: Contender, theirs: Contender, seeds: Sequ
 
 
 def _summary(results: np.ndarray) -> dict[str, Any]:
-    """From [sides, seeds, FIGURES]. A seed's games from all sides count as one sample, since they share their luck."""
-    samples = dict(zip(FIGURES, results.mean(0).T, strict=True))
+    """From [sides, seeds, OUTCOMES]. A seed's games from all sides count as one sample, since they share their luck."""
+    samples = dict(zip(OUTCOMES, results.mean(0).T, strict=True))
     bounds = {name: (interval if name == "return" else share_interval)(it.tolist()) for name, it in samples.items()}
     means = {name: float(it.mean()) for name, it in samples.items()}
     return means | {"episodes": results[..., 0].size, "ci95": {name: it for name, it in bounds.items() if it}}
@@ -80,7 +80,7 @@ def strength(
     plan = evaluator.plan
     found: dict[str, Any] = {}
     if results := {name: versus(evaluator, ours, theirs, seeds) for name, theirs in opponents.items()}:
-        found = {f"versus/{name}": float(np.mean([it[name] for it in results.values()])) for name in FIGURES}
+        found = {f"versus/{name}": float(np.mean([it[name] for it in results.values()])) for name in OUTCOMES}
         found["versus"] = results
     exact = _exploitability(plan, ours)
     return found if exact is None else found | {"exploitability": exact}
@@ -88,8 +88,8 @@ def strength(
 
 def _exploitability(plan: Plan, ours: Contender) -> float | None:
     # With a memory, a state alone does not tell what the policy does. RLlib's own algorithms give no chances.
-    config, recipe = plan.config, plan.recipe
-    if not recipe.can_tell_exploitability or config.model.memory or not isinstance(config.algo, TrainerConfig):
+    config, env_factory = plan.config, plan.env_factory
+    if not env_factory.can_tell_exploitability or config.model.memory or not isinstance(config.algo, TrainerConfig):
         return None
 
     def chances(step: Step) -> list[np.ndarray]:
@@ -97,5 +97,5 @@ def _exploitability(plan: Plan, ours: Contender) -> float | None:
         by_kind = policy.controller(len(step.alive), ours.greedy).probabilities(step)
         return [np.eye(it.shape[-1])[it.argmax(-1)] for it in by_kind] if ours.greedy else by_kind
 
-    with closing(recipe.at(first_copy=plan.shares.copies).batch(1, state=False)) as env:
+    with closing(env_factory.at(first_copy=plan.shares.num_envs).batch(1, state=False)) as env:
         return env.exploitability(chances)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from convoy.adapters.build import EnvRecipe
+from convoy.adapters.build import EnvFactory
 from convoy.config.schema import EvalConfig
 from convoy.seeds import borrowed_globals
 from convoy_envs.batch_env import BatchEnv
@@ -21,11 +21,11 @@ def video_name(settings: EvalConfig) -> str:
     return f"policy.{settings.video_format}"
 
 
-def check_recording(recipe: EnvRecipe, video_format: str) -> None:
+def check_recording(env_factory: EnvFactory, video_format: str) -> None:
     """Refuse now what would otherwise fail after training."""
     if video_format == "mp4" and not find_spec("imageio_ffmpeg"):
         raise Refusal("eval.video_format=mp4 needs an encoder. Run `pip install imageio-ffmpeg`, or use gif.")
-    with borrowed_globals([0]), closing(recipe.for_evaluation(1)) as env:
+    with borrowed_globals([0]), closing(env_factory.for_evaluation(1)) as env:
         env.reset([0])
         try:
             env.render()

@@ -11,13 +11,13 @@ from urllib.parse import quote
 
 import torch
 
-from convoy.adapters.build import EnvRecipe
+from convoy.adapters.build import EnvFactory
 from convoy.evaluation.evaluator import try_out
 from convoy.evaluation.reopening import SavedRun
 from convoy.evaluation.saved import acts_greedily
 from convoy.export.graph import ExportGraph, PolicyGraph, torch_dtype
 from convoy.export.ports import Ports, describe_policy
-from convoy.planning.plan import recipe_of
+from convoy.planning.plan import env_factory_of
 from convoy.runs import console
 from convoy.runs.files import exactly, replacing, write_json
 from convoy.runs.policy_files import SavedActors
@@ -38,14 +38,14 @@ def export_policies(run: SavedRun, greedy: bool | None = None) -> Path:
         )
     if not find_spec("onnxscript"):
         raise Refusal("mode=export needs PyTorch's ONNX exporter. Run `pip install onnx onnxscript`.")
-    saved, recipe = SavedActors(run.checkpoint.folder, trust=True), recipe_of(run.config)
+    saved, env_factory = SavedActors(run.checkpoint.folder, trust=True), env_factory_of(run.config)
     spec, layout, destination = saved.spec, saved.actors.layout, run.folder.path / "export"
     greedy = acts_greedily(read.config(run.folder.path), run.checkpoint, layout.grouping) if greedy is None else greedy
     origin = {
         "checkpoint": run.checkpoint.folder.name,
-        "env": exactly(recipe.env_without_backend),
-        "wrappers": exactly(recipe.wrappers),
-        "environment": try_out(recipe, _describe_environment),
+        "env": exactly(env_factory.env_without_backend),
+        "wrappers": exactly(env_factory.wrappers),
+        "environment": try_out(env_factory, _describe_environment),
     }
     with replacing(destination) as folder:
         for actor, policy in zip(saved.actors, layout.policies, strict=True):
@@ -66,9 +66,9 @@ def export_policies(run: SavedRun, greedy: bool | None = None) -> Path:
     return destination
 
 
-def _describe_environment(recipe: EnvRecipe) -> Any:
+def _describe_environment(env_factory: EnvFactory) -> Any:
     """What the environment's own `describe()` says, if it has one."""
-    with closing(recipe.unwrapped().batch(1, state=False)) as env:
+    with closing(env_factory.unwrapped().batch(1, state=False)) as env:
         return env.describe() if hasattr(env, "describe") else None
 
 

@@ -75,7 +75,7 @@ class PolicyGraph(ExportGraph):
         tables = {
             "actor.normaliser.real_entries": actor.normaliser.real_entries,
             "actor.body.ids": actor.body.ids,
-            "actor.head.real_amounts": getattr(actor.head, "real_amounts", None),
+            "actor.head.real_continuous": getattr(actor.head, "real_continuous", None),
         }
         rows = {name: table[agent] for name, table in tables.items() if table is not None}
         return functional_call(self.step, rows, (*inputs, agent >= 0))

@@ -21,7 +21,7 @@ from convoy.evaluation.final import evaluate_checkpoint
 from convoy.evaluation.reopening import SavedRun, reopen
 from convoy.evaluation.versus import opponents_of, require_seats
 from convoy.launch.jobs import text_override
-from convoy.planning.plan import Plan, recipe_of
+from convoy.planning.plan import Plan, env_factory_of
 from convoy.planning.settling import check_sides
 from convoy.runs import console
 from convoy.runs.folder import RunFolder
@@ -108,16 +108,16 @@ def _plan(run: SavedRun) -> Plan:
     from convoy.evaluation.saved import fits_any_shape, open_policy, require_trust
 
     require_trust(run.checkpoint.folder, run.config.trust)
-    recipe = recipe_of(run.config)
-    found = try_out(recipe, partial(examine, state=False))
+    env_factory = env_factory_of(run.config)
+    found = try_out(env_factory, partial(examine, state=False))
     spec, policy = found.spec, open_policy(run.checkpoint.folder, trust=True)
     if fits_any_shape(policy) or not same_agents(policy.spec, spec):
         policy = open_policy(run.checkpoint.folder, trust=True, like=spec)
     require_fit(policy.spec, spec)
-    shares = Shares(runners=0, copies=min(run.config.env.copies or 1, MOST_COPIES), steps=0)
+    shares = Shares(runners=0, num_envs=min(run.config.env.copies or 1, MOST_COPIES), steps=0)
     grouping = policy.grouping
     if found.sides and not grouping.is_competitive and (run.config.mode == "tournament" or run.config.eval.opponents):
         grouping = replace(grouping, teams=found.sides.teams)
     if run.config.mode == "eval":
         check_sides(run.config, grouping, found)
-    return Plan(run.config, recipe, spec, grouping, shares, found.notes, found_plugin=found.plugin)
+    return Plan(run.config, env_factory, spec, grouping, shares, found.notes, found_plugin=found.plugin)

@@ -29,7 +29,7 @@ class _CentralByOption(_ByOption, CentralCritic):
 class CounterfactualCritic(nn.Module):
     """Q(observations, state, joint action). With `input=own`, an agent's value depends on nothing of its teammates.
 
-    An agent's own amounts are inputs, and its own options are outputs. With several choices, an action is worth the
+    An agent's continuous actions are inputs, and its options are outputs. With several choices, an action is worth the
     mean over them.
     """
 
@@ -45,7 +45,8 @@ class CounterfactualCritic(nn.Module):
         self.uses_state = input == "state"
         self.features = nn.ModuleList(ActionFeatures(policy) for policy in layout.policies)
         self.own_amounts = nn.ModuleList(
-            linear(it.amounts, model.hidden[0], gain=1.0) if it.amounts else nn.Identity() for it in layout.policies
+            linear(it.continuous, model.hidden[0], gain=1.0) if it.continuous else nn.Identity()
+            for it in layout.policies
         )
 
     def output_layers(self) -> list[nn.Linear]:
@@ -53,7 +54,7 @@ class CounterfactualCritic(nn.Module):
 
     def forward(
         self,
-        frames: ObsBatch,
+        obs: ObsBatch,
         action: Sequence[Tensor],
         own_action: Sequence[Tensor] | None = None,
         probabilities: Sequence[Tensor] | None = None,
@@ -62,16 +63,16 @@ class CounterfactualCritic(nn.Module):
 
         probabilities: by policy, [..., n, F]. With them, an agent's value is the mean over its options.
         """
-        shared, values = self.networks.context(frames, tuple(action)), []
+        shared, values = self.networks.context(obs, tuple(action)), []
         parts = zip(self.networks.spans, self.networks.policies, self.features, self.own_amounts, strict=True)
         for index, (agents, network, features, embed) in enumerate(parts):
-            alive = frames.alive[..., agents]
+            alive = obs.alive[..., agents]
             own = masked(alive, (own_action or action)[index])  # so an absent agent has one value, whatever is asked
             context = None if shared is None else shared[..., agents, :]
             if isinstance(embed, nn.Linear):
-                amounts = embed(features.amounts(own))  # type: ignore[operator]
-                context = amounts if context is None else context + amounts
-            value = network(frames.obs[index], frames.memory[index], context, None, alive)  # [..., n] or [..., n, F]
+                continuous = embed(features.continuous(own))  # type: ignore[operator]
+                context = continuous if context is None else context + continuous
+            value = network(obs.obs[index], obs.memory[index], context, None, alive)  # [..., n] or [..., n, F]
             if value.ndim > alive.ndim:
                 weights = features.one_hot(own)  # type: ignore[operator]
                 if probabilities is not None:

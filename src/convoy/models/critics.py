@@ -66,7 +66,7 @@ class LocalCritic(nn.Module):
         """How many values an agent has."""
         return 1
 
-    def context(self, frames: ObsBatch, action: tuple[Tensor, ...]) -> Tensor | None:
+    def context(self, obs: ObsBatch, action: tuple[Tensor, ...]) -> Tensor | None:
         """[..., N, model.hidden[0]] to add to each agent's encoded observation."""
         return None
 
@@ -74,20 +74,20 @@ class LocalCritic(nn.Module):
         """By policy. A critic that names them keeps its values when their normaliser moves."""
         return [critic.output for critic in self.policies]  # type: ignore[misc]
 
-    def forward(self, frames: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
-        return within_the_cache(self._values, frames.alive, frames, action)
+    def forward(self, obs: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
+        return within_the_cache(self._values, obs.alive, obs, action)
 
-    def _values(self, frames: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
-        context, skip, values = self.context(frames, action), not self.values_the_absent, []
+    def _values(self, obs: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
+        context, skip, values = self.context(obs, action), not self.values_the_absent, []
         critics: list[Any] = list(self.policies)
         for run, agents in self.runs:
-            alive, own = frames.alive[..., agents], None if context is None else context[..., agents, :]
+            alive, own = obs.alive[..., agents], None if context is None else context[..., agents, :]
             if len(members := critics[run]) == 1:
                 rows = rows_of(alive) if skip and members[0].body.communication is None else None
-                values.append(members[0](frames.obs[run.start], frames.memory[run.start], own, rows, alive))
+                values.append(members[0](obs.obs[run.start], obs.memory[run.start], own, rows, alive))
             else:
                 stack = Stack([critic.body for critic in members], [critic.output for critic in members])
-                values.append(stack.on_agents(frames.obs[run], alive, own, skip).squeeze(-1))
+                values.append(stack.on_agents(obs.obs[run], alive, own, skip).squeeze(-1))
         return concat(values)
 
 
@@ -107,22 +107,22 @@ class CentralCritic(LocalCritic):
             nn.ModuleList(ActionEncoder(policy, width) for policy in layout.policies) if other_actions else None
         )
 
-    def context(self, frames: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
+    def context(self, obs: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
         teams = self.view.teams
-        shared = [project(seen) for project, seen in zip(self.projections, self.view(frames), strict=True)]
+        shared = [project(seen) for project, seen in zip(self.projections, self.view(obs), strict=True)]
         by_team = torch.stack(shared, dim=-2)  # [..., G, width]
         if self.actions is None:
             context = teams.spread(by_team, axis=-2)
         else:  # a baseline that saw the agent's own action would bias its gradient
-            own = self._encoded(frames, action)
+            own = self._encoded(obs, action)
             context = teams.spread(by_team + teams.total(own, axis=-2), axis=-2) - own
-        return context if everyone(frames.alive) else context + ~frames.alive[..., None] * self.absence
+        return context if everyone(obs.alive) else context + ~obs.alive[..., None] * self.absence
 
-    def _encoded(self, frames: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
+    def _encoded(self, obs: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
         """[..., N, width]"""
         assert self.actions is not None
         encoded = concat([encode(chosen) for encode, chosen in zip(self.actions, action, strict=True)], axis=-2)
-        return encoded if everyone(frames.acting) else masked(frames.acting, encoded)
+        return encoded if everyone(obs.acting) else masked(obs.acting, encoded)
 
 
 class QCritic(CentralCritic):
@@ -137,14 +137,14 @@ class QCritic(CentralCritic):
         super().__init__(layout, model, input=input, other_actions=True)
 
     def forward(
-        self, frames: ObsBatch, action: tuple[Tensor, ...], own_action: tuple[Tensor, ...] | None = None
+        self, obs: ObsBatch, action: tuple[Tensor, ...], own_action: tuple[Tensor, ...] | None = None
     ) -> Tensor:
         """With `own_action`, each agent's value is that of taking it while its teammates keep to `action`."""
-        return super().forward(frames, (*action, *(own_action or action)))
+        return super().forward(obs, (*action, *(own_action or action)))
 
-    def context(self, frames: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
+    def context(self, obs: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
         policies = len(self.actions)
-        return super().context(frames, action[:policies]) + self._encoded(frames, action[policies:])
+        return super().context(obs, action[:policies]) + self._encoded(obs, action[policies:])
 
 
 class ActionEncoder(nn.Module):
@@ -153,7 +153,7 @@ class ActionEncoder(nn.Module):
     def __init__(self, policy: PolicyLayout, width: int) -> None:
         super().__init__()
         self.features = ActionFeatures(policy)
-        self.weight = nn.Parameter(0.1 * torch.randn(policy.size, sum(policy.choices) + policy.amounts, width))
+        self.weight = nn.Parameter(0.1 * torch.randn(policy.size, sum(policy.choices) + policy.continuous, width))
 
     def forward(self, action: Tensor) -> Tensor:
         return torch.einsum("...nf,nfw->...nw", self.features(action), self.weight)

@@ -1,4 +1,4 @@
-"""From an agent's features to its action, which is [..., n, K + C]: K choices, then C amounts."""
+"""From an agent's features to its action, which is [..., n, K + C]: K discrete and then C continuous actions."""
 
 import copy
 import math
@@ -18,7 +18,7 @@ LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
 class Head(nn.Module):
-    """An action distribution. Its scores are one for each of the F options, and a mean for each of the C amounts.
+    """An action distribution. Its scores [..., n, F + C] are one for each option, and the continuous actions' means.
 
     Your own head takes `features` and `policy`, then its YAML keys, and is named in `algo.head`. It sees all n
     agents at once, so they can act in order. One that is not acting has no legal option.
@@ -29,10 +29,10 @@ class Head(nn.Module):
 
     def __init__(self, features: int, policy: PolicyLayout, gain: float = 0.01) -> None:
         super().__init__()
-        self.choices, self.options, self.amounts = len(policy.choices), sum(policy.choices), policy.amounts
+        self.choices, self.options, self.continuous = len(policy.choices), sum(policy.choices), policy.continuous
         # Neighbouring choices of one size are handled together: (how many, their size).
         self._blocks = [(len(list(run)), size) for size, run in groupby(policy.choices)]
-        self.output = linear(features, self.options + self.amounts, gain)
+        self.output = linear(features, self.options + self.continuous, gain)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.output(features)  # [..., n, F + C]
@@ -69,7 +69,7 @@ class Head(nn.Module):
 
     def _by_block(self, scores: Tensor, mask: Tensor | None = None) -> list[Tensor]:
         """The options' scores as [..., n, choices, size] for each block."""
-        scores = scores[..., : self.options] if self.amounts else scores
+        scores = scores[..., : self.options] if self.continuous else scores
         scores = scores if mask is None else torch.where(mask, scores, ILLEGAL)
         parts = scores.split([count * size for count, size in self._blocks], -1) if len(self._blocks) > 1 else [scores]
         return [part.unflatten(-1, block) for part, block in zip(parts, self._blocks, strict=False)]
@@ -78,8 +78,8 @@ class Head(nn.Module):
         return [block.log_softmax(-1) for block in self._by_block(scores, mask)]
 
     def _normal(self, noise: Tensor) -> Tensor:
-        """[..., n, C] standard normal numbers from the amounts' share of uniform `noise`."""
-        return math.sqrt(2) * (2 * noise[..., self.options : self.options + self.amounts] - 1).erfinv()
+        """[..., n, C] standard normal numbers from the continuous actions' share of uniform `noise`."""
+        return math.sqrt(2) * (2 * noise[..., self.options : self.options + self.continuous] - 1).erfinv()
 
     def _pick(self, blocks: list[Tensor], action: Tensor) -> Tensor:
         """[..., n] the sum of the chosen options' entries."""
@@ -89,14 +89,14 @@ class Head(nn.Module):
 
 
 class StochasticHead(Head):
-    """A categorical distribution for each choice, and a normal one for each amount."""
+    """A categorical distribution for each choice, and a normal one for each continuous action."""
 
-    real_amounts: Tensor
+    real_continuous: Tensor
 
     def __init__(self, features: int, policy: PolicyLayout) -> None:
         super().__init__(features, policy, gain=0.01)  # so that the first policy is close to uniform
-        self.log_std = nn.Parameter(torch.full((self.amounts,), -0.5))
-        self.register_buffer("real_amounts", torch.from_numpy(policy.real_amounts), persistent=False)  # [n, C]
+        self.log_std = nn.Parameter(torch.full((self.continuous,), -0.5))
+        self.register_buffer("real_continuous", torch.from_numpy(policy.real_continuous), persistent=False)  # [n, C]
 
     def act(
         self, scores: Tensor, mask: Tensor, exploration: float, noise: Tensor | None = None
@@ -111,42 +111,42 @@ class StochasticHead(Head):
             chosen = drawn.argmax(-1, keepdim=True)  # [..., n, choices, 1]
             parts.append(chosen.squeeze(-1).float())
             log_probs.append(block.gather(-1, chosen).sum((-2, -1)))
-        if self.amounts:
-            amounts = scores[..., self.options :]
+        if self.continuous:
+            continuous = scores[..., self.options :]
             if noise is not None:
-                amounts = amounts + self.log_std.exp() * self._normal(noise)
-            parts.append(amounts)
+                continuous = continuous + self.log_std.exp() * self._normal(noise)
+            parts.append(continuous)
             log_probs.append(self._log_density(scores, parts[-1]))
         return concat(parts), sum(log_probs[1:], start=log_probs[0])
 
     def side_by_side(self, heads: Sequence[Any]) -> Head:
-        if len(heads) == 1 or not self.amounts:
+        if len(heads) == 1 or not self.continuous:
             return self
         together = copy.copy(self)
         vars(together).update(  # these hide the parameter and the buffer, which the copy shares
-            log_std=torch.cat([head.log_std.expand_as(head.real_amounts) for head in heads]),
-            real_amounts=torch.cat([head.real_amounts for head in heads]),
+            log_std=torch.cat([head.log_std.expand_as(head.real_continuous) for head in heads]),
+            real_continuous=torch.cat([head.real_continuous for head in heads]),
         )
         return together
 
     def evaluate_actions(self, scores: Tensor, mask: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         blocks = self._log_softmax(scores, mask)
         entropies = [-(block.exp() * block).sum((-2, -1)) for block in blocks]
-        if self.amounts:
-            per_agent = ((self.log_std + 0.5 + LOG_ROOT_TWO_PI) * self.real_amounts).sum(-1)  # [n]
+        if self.continuous:
+            per_agent = ((self.log_std + 0.5 + LOG_ROOT_TWO_PI) * self.real_continuous).sum(-1)  # [n]
             entropies.append(per_agent.expand(scores.shape[:-1]))
         return self._log_prob(blocks, scores, action), sum(entropies[1:], start=entropies[0])
 
     def _log_prob(self, blocks: list[Tensor], scores: Tensor, action: Tensor) -> Tensor:
-        if not self.amounts:
+        if not self.continuous:
             return self._pick(blocks, action)
         log_prob = self._log_density(scores, action[..., self.choices :])
         return log_prob + self._pick(blocks, action) if blocks else log_prob
 
-    def _log_density(self, scores: Tensor, amounts: Tensor) -> Tensor:
-        error = torch.where(self.real_amounts, amounts - scores[..., self.options :], 0.0)
+    def _log_density(self, scores: Tensor, continuous: Tensor) -> Tensor:
+        error = torch.where(self.real_continuous, continuous - scores[..., self.options :], 0.0)
         density = -0.5 * (error / self.log_std.exp()).square() - self.log_std - LOG_ROOT_TWO_PI  # [..., n, C]
-        return (density * self.real_amounts).sum(-1)
+        return (density * self.real_continuous).sum(-1)
 
 
 class ValueHead(Head):

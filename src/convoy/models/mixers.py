@@ -104,14 +104,14 @@ class TeamMixers(nn.Module):
         self.view = view if getattr(self.mixers[0], "uses_state", True) else None
 
     def forward(
-        self, values: Tensor, frames: ObsBatch, best_values: Tensor | None = None, action: Sequence[Tensor] = ()
+        self, values: Tensor, obs: ObsBatch, best_values: Tensor | None = None, action: Sequence[Tensor] = ()
     ) -> Tensor:
         """[..., N] to [..., G]. The last two are for a mixer that `sees_actions`."""
-        states = [None] * len(self.mixers) if self.view is None else self.view(frames)
-        inputs = [self.teams.split(masked(frames.alive, values)), states]
+        states = [None] * len(self.mixers) if self.view is None else self.view(obs)
+        inputs = [self.teams.split(masked(obs.alive, values)), states]
         if best_values is not None:
             one_hot = [features(chosen) for features, chosen in zip(self.features, action, strict=True)]
             padded = torch.cat([nn.functional.pad(each, (0, self.options - each.shape[-1])) for each in one_hot], -2)
-            inputs.append(self.teams.split(masked(frames.alive, best_values)))
-            inputs.append(self.teams.split(masked(frames.alive, padded), axis=-2))
+            inputs.append(self.teams.split(masked(obs.alive, best_values)))
+            inputs.append(self.teams.split(masked(obs.alive, padded), axis=-2))
         return torch.stack([mix(*own) for mix, *own in zip(self.mixers, *inputs, strict=True)], dim=-1)

@@ -17,32 +17,32 @@ LOG_STD_RANGE = (-5.0, 1.0)
 class Draw(NamedTuple):
     """An action, in the forms through which a gradient reaches the policy."""
 
-    action: Tensor  # [..., n, K + C], whose amounts carry gradients
+    action: Tensor  # [..., n, K + C], whose continuous actions carry gradients
     probabilities: Tensor  # [..., n, F] of the options, over which a critic takes the exact mean
-    entropy: Tensor  # [..., n] exact for the choices, and estimated from this draw for the amounts
+    entropy: Tensor  # [..., n] exact for the choices, and estimated from this draw for the continuous actions
 
 
 class OffPolicyHead(Head):
-    """A subclass writes `draw`. Its amounts pass through tanh, so they need bounds."""
+    """A subclass writes `draw`. Its continuous actions pass through tanh, so they need bounds."""
 
-    real_amounts: Tensor
+    real_continuous: Tensor
 
     def __init__(self, features: int, policy: PolicyLayout) -> None:
         super().__init__(features, policy, gain=0.01)
         if unbounded := [part.codec.space for part in policy.parts if not part.codec.is_bounded]:
             raise Refusal(f"SAC and DDPG need bounds, and {unbounded[0]} lacks some. Give it bounds, or use algo=ppo.")
-        self.register_buffer("real_amounts", torch.from_numpy(policy.real_amounts), persistent=False)  # [n, C]
+        self.register_buffer("real_continuous", torch.from_numpy(policy.real_continuous), persistent=False)  # [n, C]
 
     def draw(self, scores: Tensor, mask: Tensor, noise: Tensor | None) -> Draw:
         """From the policy itself. `noise` is as for `act`; without it, the action is the greedy one."""
         raise NotImplementedError
 
     def uniform_noise(self, scores: Tensor) -> Tensor:
-        return torch.rand(*scores.shape[:-1], self.options + self.amounts + 1, device=scores.device).clamp(min=1e-7)
+        return torch.rand(*scores.shape[:-1], self.options + self.continuous + 1, device=scores.device).clamp(min=1e-7)
 
-    def _joined(self, scores: Tensor, mask: Tensor, amounts: Tensor) -> Tensor:
-        """The legal options with the highest `scores`, and then `amounts`."""
-        return torch.cat([self.best(scores, mask).float(), amounts], dim=-1)
+    def _joined(self, scores: Tensor, mask: Tensor, continuous: Tensor) -> Tensor:
+        """The legal options with the highest `scores`, and then `continuous`."""
+        return torch.cat([self.best(scores, mask).float(), continuous], dim=-1)
 
     def _softmax(self, scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """The options' probabilities [..., n, F], and their entropy [..., n]."""
@@ -51,11 +51,11 @@ class OffPolicyHead(Head):
 
 
 class SquashedHead(OffPolicyHead):
-    """SAC's: categorical choices, and amounts that are the tanh of a normal draw whose deviation is learned too."""
+    """SAC's: categorical for discrete actions, and else the tanh of a normal draw whose deviation is learned too."""
 
     def __init__(self, features: int, policy: PolicyLayout) -> None:
         super().__init__(features, policy)
-        self.output = linear(features, self.options + 2 * self.amounts, gain=0.01)  # means, then deviations
+        self.output = linear(features, self.options + 2 * self.continuous, gain=0.01)  # means, then deviations
 
     def act(
         self, scores: Tensor, mask: Tensor, exploration: float, noise: Tensor | None = None
@@ -68,11 +68,11 @@ class SquashedHead(OffPolicyHead):
     def draw(self, scores: Tensor, mask: Tensor, noise: Tensor | None) -> Draw:
         action, log_density = self._action(scores, mask, noise)
         probabilities, entropy = self._softmax(scores, mask)
-        return Draw(action, probabilities, entropy - torch.where(self.real_amounts, log_density, 0.0).sum(-1))
+        return Draw(action, probabilities, entropy - torch.where(self.real_continuous, log_density, 0.0).sum(-1))
 
     def _action(self, scores: Tensor, mask: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor]:
-        """With the log-density [..., n, C] of its amounts."""
-        logits, mean, log_std = scores.split([self.options, self.amounts, self.amounts], dim=-1)
+        """With the log-density [..., n, C] of its continuous actions."""
+        logits, mean, log_std = scores.split([self.options, self.continuous, self.continuous], dim=-1)
         if noise is None:
             return self._joined(logits, mask, mean.tanh()), torch.zeros_like(mean)
         low, high = LOG_STD_RANGE
@@ -86,7 +86,7 @@ class SquashedHead(OffPolicyHead):
 
 
 class DeterministicHead(OffPolicyHead):
-    """DDPG's. `exploration` is the deviation of the noise on an amount, and the chance of random choices."""
+    """DDPG's. `exploration` is the deviation of the noise on a continuous action, and the chance of random choices."""
 
     usual_exploration = 0.1
 
@@ -95,11 +95,11 @@ class DeterministicHead(OffPolicyHead):
     ) -> tuple[Tensor, Tensor]:
         if noise is None and exploration:
             noise = self.uniform_noise(scores)
-        logits, amounts = scores[..., : self.options], scores[..., self.options :].tanh()
+        logits, continuous = scores[..., : self.options], scores[..., self.options :].tanh()
         if noise is not None:
             logits = torch.where(noise[..., -1:] < exploration, noise[..., : self.options], logits)
-            amounts = (amounts + exploration * self._normal(noise)).clamp(-1, 1)
-        return self._joined(logits, mask, amounts), scores.new_zeros(scores.shape[:-1])
+            continuous = (continuous + exploration * self._normal(noise)).clamp(-1, 1)
+        return self._joined(logits, mask, continuous), scores.new_zeros(scores.shape[:-1])
 
     def draw(self, scores: Tensor, mask: Tensor, noise: Tensor | None) -> Draw:
         """The best option has no gradient, so the softmax stands in for it."""

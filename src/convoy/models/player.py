@@ -24,10 +24,10 @@ class Decision(NamedTuple):
 class Player:
     """Also a `Controller`: called with a step, it returns the environment's next actions."""
 
-    def __init__(self, actors: Actors, copies: int, exploration: float = 0.0) -> None:
+    def __init__(self, actors: Actors, num_envs: int, exploration: float = 0.0) -> None:
         self.actors = actors
         self.exploration = exploration
-        self.memory = actors.empty_memory(copies)
+        self.memory = actors.empty_memory(num_envs)
         self.frozen: list[FrozenActors] = []
         actor = next(iter(actors))
         self.takes_noise = type(actor).act is Actor.act and "noise" in inspect.signature(actor.head.act).parameters
@@ -41,34 +41,36 @@ class Player:
 
     def see(self, step: Step) -> ObsBatch:
         """The moment after `step`."""
-        frames = obs_batch(self.actors.layout, step.sight, step.alive, step.acting, step.first, self.memory)
-        return self.forgetting(frames)
+        obs = obs_batch(self.actors.layout, step.sight, step.alive, step.acting, step.first, self.memory)
+        return self.forgetting(obs)
 
-    def forgetting(self, frames: ObsBatch) -> ObsBatch:
-        """`frames` [E], in which newcomers have an empty memory."""
+    def forgetting(self, obs: ObsBatch) -> ObsBatch:
+        """`obs` [E], in which newcomers have an empty memory."""
         if not self.actors.model.memory:
-            return frames
-        kept = (masked(~frames.first[:, it.span], old) for it, old in zip(self.actors, frames.memory, strict=True))
-        return frames._replace(memory=tuple(kept))
+            return obs
+        kept = (masked(~obs.first[:, it.span], old) for it, old in zip(self.actors, obs.memory, strict=True))
+        return obs._replace(memory=tuple(kept))
 
-    def decide(self, frames: ObsBatch) -> Decision:
+    def decide(self, obs: ObsBatch) -> Decision:
         with torch.inference_mode():
-            decision, self.memory = self.act(frames, self.exploration, None)
+            decision, self.memory = self.act(obs, self.exploration, None)
         return decision
 
-    def act(self, frames: ObsBatch, exploration: Any, noise: Tensor | None) -> tuple[Decision, tuple[Tensor, ...]]:
+    def act(self, obs: ObsBatch, exploration: Any, noise: Tensor | None) -> tuple[Decision, tuple[Tensor, ...]]:
         """`decide` as a pure function, which also returns the new memory. noise: [E, N, any], as heads take it."""
         if self.frozen:
-            acts = [run.act(frames.obs, frames.action_mask, exploration, noise) for run in self.frozen]
+            acts = [run.act(obs.obs, obs.action_mask, exploration, noise) for run in self.frozen]
             chosen = tuple(action for actions, _ in acts for action in actions)
-            return Decision(chosen, concat([figure for _, figure in acts])), frames.memory
+            return Decision(chosen, concat([figure for _, figure in acts])), obs.memory
         actions, log_probs, memories = [], [], []
         if not all(actor.independent for actor in self.actors):  # one agent's padding could reach the others
-            frames = frames.without_padding(self.actors.layout)
-        for actor, obs, mask, memory in zip(self.actors, frames.obs, frames.action_mask, frames.memory, strict=True):
-            acting = frames.acting[:, actor.span]
+            obs = obs.without_padding(self.actors.layout)
+        for actor, policy_obs, mask, memory in zip(self.actors, obs.obs, obs.action_mask, obs.memory, strict=True):
+            acting = obs.acting[:, actor.span]
             own = {"noise": noise[:, actor.span]} if noise is not None and self.takes_noise else {}
-            action, log_prob, remembered = actor.act(actor.normaliser(obs), memory, mask, acting, exploration, **own)
+            action, log_prob, remembered = actor.act(
+                actor.normaliser(policy_obs), memory, mask, acting, exploration, **own
+            )
             if actor.gru is not None:
                 memory = torch.where(acting[..., None], remembered, memory)
             actions.append(action)
@@ -83,13 +85,13 @@ class Player:
         sizes = [kind.action_space.n for kind in layout.spec.kinds if isinstance(kind.action_space, spaces.Discrete)]
         if len(sizes) < len(layout.spec.kinds):
             raise Refusal("Only agents whose actions are Discrete have an array of probabilities.")
-        frames, by_size = self.see(step).without_padding(layout), zip(layout.spec.kinds, sizes, strict=True)
+        obs, by_size = self.see(step).without_padding(layout), zip(layout.spec.kinds, sizes, strict=True)
         by_kind = [np.zeros((len(step.alive), len(kind.slots), int(size)), np.float32) for kind, size in by_size]
-        for policy, actor, *inputs in zip(layout.policies, self.actors, *frames[:3], strict=True):
+        for policy, actor, *inputs in zip(layout.policies, self.actors, *obs[:3], strict=True):
             if getattr(actor.head, "acts_in_order", False):
                 raise Refusal("These agents act in order, so the chances of one depend on the choices before it.")
-            obs, mask, memory = inputs
-            scores, _ = actor(actor.normaliser(obs), memory, frames.acting[:, actor.span])
+            policy_obs, mask, memory = inputs
+            scores, _ = actor(actor.normaliser(policy_obs), memory, obs.acting[:, actor.span])
             chances = actor.head.chances(scores, mask, self.exploration).numpy()
             for part in policy.parts:
                 own = by_kind[part.kind_index]

@@ -128,49 +128,49 @@ class Actors(nn.Module):
     def __iter__(self) -> Iterator[Actor]:
         return iter(self.policies)  # type: ignore[arg-type]
 
-    def empty_memory(self, copies: int) -> tuple[Tensor, ...]:
+    def empty_memory(self, num_envs: int) -> tuple[Tensor, ...]:
         like = next(self.parameters())
-        return tuple(like.new_zeros(copies, policy.size, self.model.memory) for policy in self.layout.policies)
+        return tuple(like.new_zeros(num_envs, policy.size, self.model.memory) for policy in self.layout.policies)
 
-    def unroll(self, frames: ObsBatch) -> list[Tensor]:
+    def unroll(self, obs: ObsBatch) -> list[Tensor]:
         """Each policy's scores, [L, B, n, any]."""
-        by_run = zip(self.runs, self._scores_by_run(frames), strict=True)
+        by_run = zip(self.runs, self._scores_by_run(obs), strict=True)
         return [own for (run, _), scores in by_run for own in scores.chunk(run.stop - run.start, dim=-2)]
 
-    def act(self, frames: ObsBatch, exploration: float) -> tuple[tuple[Tensor, ...], Tensor]:
-        """Each policy's action [L, B, n, K + C], and the log-probabilities [L, B, N]. Amounts carry gradients."""
-        by_policy = zip(self, self.unroll(frames), self._masks(frames), strict=True)
+    def act(self, obs: ObsBatch, exploration: float) -> tuple[tuple[Tensor, ...], Tensor]:
+        """Each policy's action [L, B, n, K + C], with gradients if continuous, and the log-probabilities [L, B, N]."""
+        by_policy = zip(self, self.unroll(obs), self._masks(obs), strict=True)
         actions, log_probs = zip(
             *(it.head.act(scores, mask, exploration) for it, scores, mask in by_policy), strict=True
         )
         return actions, concat(log_probs)
 
-    def evaluate_actions(self, frames: ObsBatch, action: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
+    def evaluate_actions(self, obs: ObsBatch, action: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
         """The log-probability of each policy's `action`, and the entropy. Both are [L, B, N]."""
-        results, heads, masks = [], [actor.head for actor in self], self._masks(frames)
-        for (run, _), scores in zip(self.runs, self._scores_by_run(frames), strict=True):
+        results, heads, masks = [], [actor.head for actor in self], self._masks(obs)
+        for (run, _), scores in zip(self.runs, self._scores_by_run(obs), strict=True):
             head = heads[run.start].side_by_side(heads[run])
             results.append(head.evaluate_actions(scores, concat(masks[run], axis=-2), concat(action[run], axis=-2)))
         log_probs, entropies = zip(*results, strict=True)
         return concat(log_probs), concat(entropies)
 
-    def log_prob_by_step(self, frames: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
+    def log_prob_by_step(self, obs: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
         """[T, E, N], each step from the memory that it was sampled with."""
-        side_by_side = cut((frames, action), len(frames.alive), 1)
-        return self.evaluate_actions(*side_by_side)[0].view(frames.alive.shape)
+        side_by_side = cut((obs, action), len(obs.alive), 1)
+        return self.evaluate_actions(*side_by_side)[0].view(obs.alive.shape)
 
-    def _masks(self, frames: ObsBatch) -> list[Tensor]:
-        return [it.legal(mask, frames.acting[..., it.span]) for it, mask in zip(self, frames.action_mask, strict=True)]
+    def _masks(self, obs: ObsBatch) -> list[Tensor]:
+        return [it.legal(mask, obs.acting[..., it.span]) for it, mask in zip(self, obs.action_mask, strict=True)]
 
-    def _scores_by_run(self, frames: ObsBatch) -> Iterator[Tensor]:
+    def _scores_by_run(self, obs: ObsBatch) -> Iterator[Tensor]:
         for run, agents in self.runs:
-            yield within_the_cache(partial(self._scores, run, agents), frames.alive[..., agents], frames)
+            yield within_the_cache(partial(self._scores, run, agents), obs.alive[..., agents], obs)
 
-    def _scores(self, run: slice, agents: slice, frames: ObsBatch) -> Tensor:
-        alive, acting, first = (flags[..., agents] for flags in (frames.alive, frames.acting, frames.first))
+    def _scores(self, run: slice, agents: slice, obs: ObsBatch) -> Tensor:
+        alive, acting, first = (flags[..., agents] for flags in (obs.alive, obs.acting, obs.first))
         members, skip = list(self)[run], not self.values_the_absent
         if len(members) == 1:
             rows = rows_of(alive) if skip and members[0].independent else None
-            return members[0].unroll(frames.obs[run.start], frames.memory[run.start], acting, first, rows)
+            return members[0].unroll(obs.obs[run.start], obs.memory[run.start], acting, first, rows)
         stack = Stack([actor.body for actor in members], [actor.head.output for actor in members])
-        return stack.on_agents(frames.obs[run], alive, None, skip)
+        return stack.on_agents(obs.obs[run], alive, None, skip)

@@ -70,7 +70,7 @@ def stackable(layout: Layout, networks: Iterable[Any], memory: int) -> list[tupl
             policy.observation_space.dtype,
             policy.size,
             policy.choices,
-            policy.amounts,
+            policy.continuous,
         )
 
     runs = ([index for index, _ in run] for _, run in groupby(enumerate(networks), shape))

@@ -25,11 +25,13 @@ class TeamView(nn.Module):
         self.encoders = nn.ModuleList(AgentEncoder(policy, model, width) for policy in layout.policies)
         self.sizes = [len(members) * (width + 1) for members in layout.teams]
 
-    def forward(self, frames: ObsBatch) -> list[Tensor]:
+    def forward(self, obs: ObsBatch) -> list[Tensor]:
         """By team, [..., its size]."""
         if self.encoders is None:
-            assert frames.state is not None
-            return [frames.state] * len(self.sizes)
-        encoded = torch.cat([encoder(obs) for encoder, obs in zip(self.encoders, frames.obs, strict=True)], dim=-2)
-        seen = torch.cat([masked(frames.alive, encoded), frames.alive[..., None]], dim=-1)  # [..., N, width + 1]
+            assert obs.state is not None
+            return [obs.state] * len(self.sizes)
+        encoded = torch.cat(
+            [encoder(policy_obs) for encoder, policy_obs in zip(self.encoders, obs.obs, strict=True)], dim=-2
+        )
+        seen = torch.cat([masked(obs.alive, encoded), obs.alive[..., None]], dim=-1)  # [..., N, width + 1]
         return [part.flatten(-2) for part in self.teams.split(seen, axis=-2)]

@@ -20,7 +20,7 @@ class TransformerHead(StochasticHead):
         super().__init__(features, policy)
         self.encoder = Attention(features, policy, heads=heads, layers=layers)
         self.action_features = ActionFeatures(policy)
-        self.embed = nn.Sequential(linear(self.options + self.amounts, features, gain=4.0), nn.GELU())
+        self.embed = nn.Sequential(linear(self.options + self.continuous, features, gain=4.0), nn.GELU())
         self.decoder = nn.ModuleList(AttentionBlock(features, heads) for _ in range(layers))
         self.norm = nn.LayerNorm(features)
         self.register_buffer("earlier", torch.from_numpy(policy.teammates()).tril(-1), persistent=False)  # [n, n]
@@ -33,8 +33,8 @@ class TransformerHead(StochasticHead):
         self, scores: Tensor, mask: Tensor, exploration: float, noise: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         if noise is None and exploration:
-            noise = torch.rand(*scores.shape[:-1], self.options + self.amounts, device=scores.device).clamp(min=1e-7)
-        action = scores.new_zeros(*scores.shape[:-1], self.choices + self.amounts)
+            noise = torch.rand(*scores.shape[:-1], self.options + self.continuous, device=scores.device).clamp(min=1e-7)
+        action = scores.new_zeros(*scores.shape[:-1], self.choices + self.continuous)
         # With the same noise, each pass settles one more agent and repeats the draws of those before it.
         for _ in range(scores.shape[-2]):
             action, log_prob = super().act(self._decoded(scores, action), mask, exploration, noise)

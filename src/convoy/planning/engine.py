@@ -13,7 +13,7 @@ from convoy_envs.batch_env import Controller, EnvSpec
 class Iteration:
     env_steps: int  # taken in it
     episodes: list[Episode]  # that ended in it
-    figures: dict[str, float]  # losses and the like
+    metrics: dict[str, float]  # losses and the like
 
 
 class Engine(Protocol):
@@ -48,5 +48,5 @@ class SavedPolicy(Protocol):
     spec: EnvSpec
     grouping: Grouping
 
-    def controller(self, copies: int, greedy: bool) -> Controller:
+    def controller(self, num_envs: int, greedy: bool) -> Controller:
         """With an empty memory. It draws from PyTorch's global generator if it is not greedy."""

@@ -3,40 +3,40 @@
 from contextlib import closing
 
 from convoy import seeds
-from convoy.adapters.build import EnvRecipe
+from convoy.adapters.build import EnvFactory
 from convoy.adapters.checks.probe import Findings, examine
 from convoy.cluster.processes import called
 from convoy.cluster.resources import share_out
 from convoy.cluster.watchdog import watchdog
 from convoy.config.schema import Config
 from convoy.data.fit import misfit
-from convoy.planning.plan import recipe_of
+from convoy.planning.plan import env_factory_of
 from convoy_envs.batch_env import EnvSpec
 from convoy_envs.refusal import Refusal
 
 
 def examined(config: Config) -> Findings:
-    recipe = recipe_of(config)
-    recipe = recipe.at(workers=share_out(config, recipe.one_per_process).runners)
-    return called(_try_out, recipe, config, apart=recipe.one_per_process)
+    env_factory = env_factory_of(config)
+    env_factory = env_factory.at(workers=share_out(config, env_factory.one_per_process).runners)
+    return called(_try_out, env_factory, config, apart=env_factory.one_per_process)
 
 
-def _try_out(recipe: EnvRecipe, config: Config) -> Findings:
+def _try_out(env_factory: EnvFactory, config: Config) -> Findings:
     hang_seconds = config.limits.hang_seconds
     with watchdog(hang_seconds and 2 * hang_seconds), seeds.borrowed_globals([0]):  # a reset and a step
-        found = examine(recipe, config.checkpoint.metric)
-        if baselines := [name for name in recipe.env["baselines"] if name != "random"]:
-            with closing(recipe.unwrapped().batch(1, state=False)) as env:
+        found = examine(env_factory, config.checkpoint.metric)
+        if baselines := [name for name in env_factory.env["baselines"] if name != "random"]:
+            with closing(env_factory.unwrapped().batch(1, state=False)) as env:
                 for name in baselines:
                     env.baseline(name)
-        _check_stages(recipe, found.spec)
+        _check_stages(env_factory, found.spec)
     return found
 
 
-def _check_stages(recipe: EnvRecipe, spec: EnvSpec) -> None:
+def _check_stages(env_factory: EnvFactory, spec: EnvSpec) -> None:
     """Now, so that a later stage cannot end a long run."""
-    for start in recipe.schedule.starts:
-        stage = recipe.after(start)
+    for start in env_factory.schedule.starts:
+        stage = env_factory.after(start)
         try:
             with closing(stage.batch(1, state=spec.state_space is not None)) as env:
                 now = env.spec

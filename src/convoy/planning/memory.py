@@ -73,7 +73,9 @@ def replay_bytes_on_gpu(config: Config, layout: Layout, shares: Shares, others: 
     """Of each learner's replay, if it fits in half of the room beside the `others`. Else 0: it stays off the GPU."""
     if not isinstance(config.algo, OffPolicyConfig):
         return 0
-    per_step = _replayed_step_bytes(config, layout, shares) + stored_bytes(layout, config.model)  # with a last frame
+    per_step = _replayed_step_bytes(config, layout, shares) + stored_bytes(
+        layout, config.model
+    )  # with a last observation
     replay, limit = config.algo.replay_size * per_step / max(config.cluster.learners, 1), _gpu_limit(config).size
     return replay if replay <= ((limit - others) / 2 if math.isfinite(limit) else GIB) else 0
 
@@ -111,7 +113,7 @@ def stored_bytes(layout: Layout, model: ModelConfig) -> int:
     for policy in layout.policies:
         leaves = [leaf for _, leaf in leaf_spaces(policy.observation_space)]
         obs = sum(stored(zeros(leaf, 0)).itemsize * math.prod(leaf.shape or ()) for leaf in leaves)
-        action = 4 * (len(policy.choices) + policy.amounts)
+        action = 4 * (len(policy.choices) + policy.continuous)
         total += policy.size * (obs + sum(policy.choices) + 4 * model.memory + action + 13)  # reward, log-prob, flags
     return total
 
@@ -125,7 +127,7 @@ def _within(limit: _Limit, config: Config, layout: Layout, shares: Shares, weigh
         )
     if weights + batches > limit.size:
         factor = 2 ** math.ceil(math.log2(2 * batches / (limit.size - weights)))
-        smaller = {"algo.batch_size": algo.batch_size, "env.copies": shares.copies}
+        smaller = {"algo.batch_size": algo.batch_size, "env.copies": shares.num_envs}
         smaller |= {"algo.minibatch_size": algo.minibatch_size} if isinstance(algo, OffPolicyConfig) else {}
         fix = " ".join(f"{key}={max(value // factor, 1)}" for key, value in smaller.items())
         fix = f"These would fit: {fix}." if algo.batch_size >= factor else "Shrink the observations, or the agents."
@@ -140,7 +142,7 @@ def _batch_bytes(config: Config, layout: Layout, shares: Shares) -> tuple[float,
     """The bytes of an iteration's rollouts, and those of a minibatch's activations."""
     algo, model = config.algo, config.model
     assert isinstance(algo, TrainerConfig)
-    rows = algo.batch_size + shares.copies * _extra_rows(layout)
+    rows = algo.batch_size + shares.num_envs * _extra_rows(layout)
     at_once = (
         algo.minibatch_size * (min(algo.sequence_length, shares.steps) + _extra_rows(layout) + algo.burn_in)
         if isinstance(algo, OffPolicyConfig)
@@ -162,7 +164,7 @@ def _attention_heads(part: Component | None) -> int:
 
 
 def _extra_rows(layout: Layout) -> int:
-    """The rows that a rollout or a sequence has beyond its steps: the final frame, and any open decisions."""
+    """The rows that a rollout or a sequence has beyond its steps: the final observation, and any open decisions."""
     return 1 + layout.size * layout.spec.turn_based
 
 

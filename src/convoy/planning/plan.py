@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from convoy import seeds
-from convoy.adapters.build import EnvRecipe
+from convoy.adapters.build import EnvFactory
 from convoy.cluster.resources import Shares
 from convoy.config.components import locate
 from convoy.config.schema import Config
@@ -31,7 +31,7 @@ class Plan:
     """Plain data, which runners and learners get a copy of."""
 
     config: Config
-    recipe: EnvRecipe
+    env_factory: EnvFactory
     spec: EnvSpec
     grouping: Grouping
     shares: Shares
@@ -47,7 +47,7 @@ class Plan:
 
     @property
     def plugin(self) -> EnvPlugin:
-        return plugin_of(self.recipe.env, named=self.found_plugin)
+        return plugin_of(self.env_factory.env, named=self.found_plugin)
 
     @property
     def paid_alike(self) -> list[list[int]]:
@@ -63,7 +63,9 @@ class Plan:
         """After which an evaluation stops waiting for an episode's end. None if it is sure to come."""
         if (typed := self.config.eval.max_steps) != "auto":
             return typed
-        return None if self.recipe.trait("always_ends") or self.recipe.env.get("max_steps") else USUAL_MOST_STEPS
+        return (
+            None if self.env_factory.trait("always_ends") or self.env_factory.env.get("max_steps") else USUAL_MOST_STEPS
+        )
 
     @property
     def targets(self) -> list[str]:
@@ -126,5 +128,5 @@ def _threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def recipe_of(config: Config) -> EnvRecipe:
-    return EnvRecipe(config.env.model_dump(), config.wrappers.stack)
+def env_factory_of(config: Config) -> EnvFactory:
+    return EnvFactory(config.env.model_dump(), config.wrappers.stack)

@@ -15,7 +15,7 @@ from convoy.config.text import escaped
 from convoy.data.grouping import group
 from convoy.errors import NeedsJointMoves, Refusal
 from convoy.planning.environment import examined
-from convoy.planning.plan import Plan, recipe_of
+from convoy.planning.plan import Plan, env_factory_of
 from convoy.planning.settling import Settle, check_sides, found_values, with_way_of_playing
 from convoy.planning.speed import with_compiling, with_runners
 
@@ -27,10 +27,10 @@ def make_plan(config: Config, settle: Settle | None = None) -> Plan:
     config = settle(values) if settle else validate(settled(OmegaConf.create(escaped(config.plain())), values))
     if differing_keys(asked.plain(), config.plain(), ["env", "wrappers"], ignoring=["env.copies"]):
         found = examined(config)  # the settings of the grouping that was found have changed the environment
-    shares = share_out(config, recipe_of(config).one_per_process)
-    recipe, spec = recipe_of(config).at(workers=shares.runners), found.spec
+    shares = share_out(config, env_factory_of(config).one_per_process)
+    env_factory, spec = env_factory_of(config).at(workers=shares.runners), found.spec
     grouping = group(config.grouping, spec.agents)
-    config = with_way_of_playing(config, recipe, grouping)
+    config = with_way_of_playing(config, env_factory, grouping)
     notes = [*found.notes, *notes, *check_sides(config, grouping, found)]
     is_unknown = asked.shared_reward == "auto" and not config.shared_reward
     if is_unknown and paid_alike(found.reward, found.present, list(grouping.teams.values())):
@@ -38,9 +38,9 @@ def make_plan(config: Config, settle: Settle | None = None) -> Plan:
             "Teammates were all paid the same reward in random play, and the return adds it up for each of them. "
             "If they always share it, add shared_reward=true to count it once. It does not change what is learned."
         )
-    if config.env.copies not in (None, shares.copies):
-        notes.append(f"env.copies is lowered to {shares.copies}, which divides algo.batch_size.")
-    plan = Plan(config, recipe, spec, grouping, shares, notes, details=found.details, found_plugin=found.plugin)
+    if config.env.copies not in (None, shares.num_envs):
+        notes.append(f"env.copies is lowered to {shares.num_envs}, which divides algo.batch_size.")
+    plan = Plan(config, env_factory, spec, grouping, shares, notes, details=found.details, found_plugin=found.plugin)
     plan = with_runners(plan, found)
     check_gpus(config)
     return _for_a_trainer(plan, found) if isinstance(config.algo, TrainerConfig) else _for_an_engine(plan)
@@ -62,9 +62,9 @@ def _for_an_engine(plan: Plan) -> Plan:
     config = plan.config
     only_ours = {
         "cluster.compile=true": config.cluster.compile is True,
-        "env.backend=torch": plan.recipe.backend == "torch",
+        "env.backend=torch": plan.env_factory.backend == "torch",
         "cluster.precision=bfloat16": config.cluster.precision != "float32",
-        "env.schedule": plan.recipe.schedule.starts,
+        "env.schedule": plan.env_factory.schedule.starts,
         "model.layer_norm": config.model.layer_norm,
         f"opponents={config.opponents.name}": config.opponents.share,
         "model.communication": config.model.communication,

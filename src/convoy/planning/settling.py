@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from convoy.adapters.build import EnvRecipe
+from convoy.adapters.build import EnvFactory
 from convoy.adapters.checks.probe import Findings
 from convoy.config.algorithms import TrainerConfig
 from convoy.config.components import locate
@@ -58,11 +58,11 @@ def check_sides(config: Config, grouping: Grouping, found: Findings) -> list[str
     ]
 
 
-def with_way_of_playing(config: Config, recipe: EnvRecipe, grouping: Grouping) -> Config:
+def with_way_of_playing(config: Config, env_factory: EnvFactory, grouping: Grouping) -> Config:
     """`eval.greedy` stays `auto` only where the selection episodes are to choose."""
     if config.eval.greedy != "auto":
         return config
-    is_greedy = recipe.trait("plays_greedily") or not _is_stochastic(config)
+    is_greedy = env_factory.trait("plays_greedily") or not _is_stochastic(config)
     if not (is_greedy or grouping.is_competitive):  # opponents exploit the greedy form of a mixed strategy
         return config
     return config.model_copy(update={"eval": config.eval.model_copy(update={"greedy": is_greedy})})

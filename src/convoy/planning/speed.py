@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 from dataclasses import replace
 
-from convoy.adapters.build import EnvRecipe
+from convoy.adapters.build import EnvFactory
 from convoy.adapters.checks.probe import Findings
 from convoy.adapters.random_actions import random_controller
 from convoy.cluster.resources import Shares, spare_cores
@@ -28,11 +28,13 @@ SAVED_A_DEVICE_STEP = 7e-4  # of all copies of a `TensorGame`
 
 def with_runners(plan: Plan, found: Findings) -> Plan:
     config, notes = plan.config, list(plan.notes)
-    if config.cluster.fixed_runners is None and not plan.recipe.one_per_process:
+    if config.cluster.fixed_runners is None and not plan.env_factory.one_per_process:
         with borrowed_globals([0]):
-            runners = _runners_that_pay(config, plan.recipe, plan.shares, found)
+            runners = _runners_that_pay(config, plan.env_factory, plan.shares, found)
         if config.cluster.runners == "auto":
-            plan = replace(plan, shares=replace(plan.shares, runners=runners), recipe=plan.recipe.at(workers=runners))
+            plan = replace(
+                plan, shares=replace(plan.shares, runners=runners), env_factory=plan.env_factory.at(workers=runners)
+            )
             if not runners:
                 notes.append("cluster.runners=auto starts no runners, since they would not make this run faster.")
         elif runners:
@@ -48,16 +50,18 @@ def _iterations_in(config: Config, seconds_each: float) -> float:
     return min((limit / each for limit, each in limits if limit is not None), default=math.inf)
 
 
-def _runners_that_pay(config: Config, recipe: EnvRecipe, shares: Shares, found: Findings) -> int:
+def _runners_that_pay(config: Config, env_factory: EnvFactory, shares: Shares, found: Findings) -> int:
     """As many as there are cores for, or 0 if sampling in the driver is as quick."""
-    most = min(spare_cores(config.cluster), shares.copies)
-    runners = max((count for count in range(2, most + 1) if shares.copies % count == 0), default=0)
-    if not runners or recipe.backend == "torch" or (found.is_tensor_env and config.cluster.gpus_per_learner):
+    most = min(spare_cores(config.cluster), shares.num_envs)
+    runners = max((count for count in range(2, most + 1) if shares.num_envs % count == 0), default=0)
+    if not runners or env_factory.backend == "torch" or (found.is_tensor_env and config.cluster.gpus_per_learner):
         return 0
     if found.seconds_a_copy is not None:
-        alone, shared = (found.seconds_a_copy * copies for copies in (shares.copies, shares.copies // runners))
+        alone, shared = (found.seconds_a_copy * num_envs for num_envs in (shares.num_envs, shares.num_envs // runners))
     elif config.cluster.runners == "auto":  # a batch's cost does not follow from one copy's
-        alone, shared = (_seconds_a_step(recipe, copies) for copies in (shares.copies, shares.copies // runners))
+        alone, shared = (
+            _seconds_a_step(env_factory, num_envs) for num_envs in (shares.num_envs, shares.num_envs // runners)
+        )
     else:
         return 0
     saved = shares.steps * (alone - shared) - MESSAGE_SECONDS
@@ -65,9 +69,9 @@ def _runners_that_pay(config: Config, recipe: EnvRecipe, shares: Shares, found: 
     return runners if is_slow and saved * _iterations_in(config, shares.steps * alone) > RAY_START_SECONDS else 0
 
 
-def _seconds_a_step(recipe: EnvRecipe, copies: int) -> float:
-    with closing(recipe.batch(copies)) as env:
-        control, step, quickest = random_controller(env.spec, range(copies)), env.reset(range(copies)), math.inf
+def _seconds_a_step(env_factory: EnvFactory, num_envs: int) -> float:
+    with closing(env_factory.batch(num_envs)) as env:
+        control, step, quickest = random_controller(env.spec, range(num_envs)), env.reset(range(num_envs)), math.inf
         for _ in range(TIMED_STEPS):
             actions, started = control(step), time.perf_counter()
             step = env.step(actions)

@@ -68,7 +68,7 @@ class Record:
         )  # each ends on its last line
         if None in training:
             note(f"{self.path / read.METRICS} has blank or broken lines. They are skipped.")
-        return [_figures(row, "train/") for row in training], [_figures(row, "selection/") for row in evaluations]
+        return [_metrics(row, "train/") for row in training], [_metrics(row, "selection/") for row in evaluations]
 
 
 def find_runs(root: Path, trust: bool = False) -> list[Record]:
@@ -102,7 +102,7 @@ def _read(name: str, path: Path, trust: bool) -> Record:
     return Record(name, path, config, summary or {}, plugin_of(nested["env"], trust))
 
 
-def _figures(row: dict[str, Any] | None, prefix: str) -> dict[str, Any]:
+def _metrics(row: dict[str, Any] | None, prefix: str) -> dict[str, Any]:
     """Without the losses and the like, since the rows of all runs stay in memory."""
     return {key: value for key, value in (row or {}).items() if key.startswith((prefix, "env_steps", "seconds"))}
 

@@ -20,9 +20,9 @@ from convoy.planning.plan import Plan
 from convoy.rllib import relay
 from convoy.rllib.learner import ConvoyLearner, ConvoyModule
 from convoy.rllib.logdir import WithoutLogdir
-from convoy.rllib.parcels import copies_of_learners
 from convoy.rllib.placement import placing_learners
 from convoy.rllib.runners import MOST_LOST_ROUNDS, ConvoyEnvRunner, ConvoyEnvRunnerGroup
+from convoy.rllib.transfers import envs_of_learners
 from convoy.runs.console import say
 from convoy.sampling.league import League
 from convoy.sampling.worker import RolloutWorker
@@ -62,13 +62,13 @@ class ConvoyConfig(AlgorithmConfig):
 class _Batch(NamedTuple):
     update: Callable[..., Any]  # the learners' method that takes these shares
     shares: Sequence[Any]  # by learner
-    copies: int
+    num_envs: int
     episodes: list[Episode]
-    figures: dict[str, float]
+    metrics: dict[str, float]
 
 
 class ConvoyAlgorithm(WithoutLogdir, Algorithm):
-    """After `train()`, `latest` holds the iteration's episodes and figures."""
+    """After `train()`, `latest` holds the iteration's episodes and metrics."""
 
     @classmethod
     def get_default_config(cls) -> ConvoyConfig:
@@ -96,34 +96,34 @@ class ConvoyAlgorithm(WithoutLogdir, Algorithm):
                 batch = self._sample_here(weights) if self._local_worker else self._collect(weights)
             sampled = time.perf_counter()
             self.mid_update = True
-            figures = self.on_learners(batch.update, [(share, self.env_steps) for share in batch.shares])[0]
+            metrics = self.on_learners(batch.update, [(share, self.env_steps) for share in batch.shares])[0]
             self.mid_update = False
-            if figures is not None:
+            if metrics is not None:
                 break
             say("A rollout was lost with its node, so the batch is sampled again.")
         else:
             raise RuntimeError(f"A rollout was lost before the learners had it, {MOST_LOST_ROUNDS} times in a row.")
-        taken = batch.copies * plan.shares.steps
+        taken = batch.num_envs * plan.shares.steps
         self.env_steps += taken
-        figures |= {"time/sample": sampled - started, "time/update": time.perf_counter() - sampled}
-        self.latest = Iteration(taken, batch.episodes, figures | batch.figures | self.league.record(batch.episodes))
+        metrics |= {"time/sample": sampled - started, "time/update": time.perf_counter() - sampled}
+        self.latest = Iteration(taken, batch.episodes, metrics | batch.metrics | self.league.record(batch.episodes))
 
     def _sample_here(self, weights: dict[str, torch.Tensor]) -> _Batch:
         assert self._local_worker is not None
         if self.config.plan.config.algo.lag:  # it overlaps nothing here, but gives the result that runners give
             weights, self._older_weights = self._older_weights or weights, map_tree(torch.clone, weights)
         rollout, episodes = self._local_worker.sample(weights, self.env_steps, self._env_calls)
-        return _Batch(ConvoyLearner.update, self.shares_of(rollout), rollout.copies, episodes, {})
+        return _Batch(ConvoyLearner.update, self.shares_of(rollout), rollout.num_envs, episodes, {})
 
     def _collect(self, weights: dict[str, torch.Tensor]) -> _Batch:
         assert self.env_runner_group is not None
         algo = self.config.plan.config.algo
         collected = self.env_runner_group.collect(weights, self.env_steps, algo.lag * algo.batch_size)
-        parcels, reports = zip(*collected, strict=True)
+        refs, reports = zip(*collected, strict=True)
         busy, idle = sum(it.busy_seconds for it in reports), sum(it.idle_seconds for it in reports)
-        figures = {"runners": len(reports), "time/runners_busy": busy / (busy + idle)}
-        shares, episodes = [parcels] * max(self.config.num_learners, 1), [one for it in reports for one in it.episodes]
-        return _Batch(ConvoyLearner.update_from, shares, sum(it.copies for it in reports), episodes, figures)
+        metrics = {"runners": len(reports), "time/runners_busy": busy / (busy + idle)}
+        shares, episodes = [refs] * max(self.config.num_learners, 1), [one for it in reports for one in it.episodes]
+        return _Batch(ConvoyLearner.update_from, shares, sum(it.num_envs for it in reports), episodes, metrics)
 
     def call_envs(self, calls: Sequence[EnvCall]) -> list[Any]:
         """`calls` are all of the run so far. Each copy gets those that it lacks, and the last one's results return."""
@@ -135,7 +135,7 @@ class ConvoyAlgorithm(WithoutLogdir, Algorithm):
     def shares_of(self, rollout: Rollout) -> list[Rollout]:
         """One for each learner."""
         learners = self.config.num_learners
-        return list(map(rollout.columns, copies_of_learners(rollout.copies, learners))) if learners > 1 else [rollout]
+        return list(map(rollout.columns, envs_of_learners(rollout.num_envs, learners))) if learners > 1 else [rollout]
 
     def on_learners(self, function: Callable[..., Any], arguments: Sequence[tuple[Any, ...]] = ()) -> list[Any]:
         """Call `function` on one learner for each tuple in `arguments`, or on all learners if there is none.

@@ -14,7 +14,7 @@ from convoy.cluster import devices
 from convoy.cluster.quiet import quieten_libraries
 from convoy.data.rollout import Rollout
 from convoy.planning.plan import Plan
-from convoy.rllib.parcels import Parcel, fetch_share
+from convoy.rllib.transfers import RolloutRef, fetch_share
 from convoy.sampling.opponents import prefix_of
 from convoy.seeds import Stream, derive
 
@@ -59,13 +59,13 @@ class ConvoyLearner(TorchLearner):
         torch.cuda.manual_seed_all(seed)
         return trainer.update(rollout, env_steps) | {devices.PEAK_MEMORY: devices.peak_memory(trainer.device)}
 
-    def update_from(self, parcels: Sequence[Parcel], env_steps: int) -> dict[str, float] | None:
+    def update_from(self, refs: Sequence[RolloutRef], env_steps: int) -> dict[str, float] | None:
         """`update` on this learner's share of the runners' rollouts. None, for all learners, if one is lost."""
-        peers = self.trainer.peers
-        rollout = fetch_share(parcels, peers.rank, peers.count)
+        process_group = self.trainer.peers
+        rollout = fetch_share(refs, process_group.rank, process_group.count)
         lost = rollout is None
-        if peers.count > 1:
-            lost = bool(peers.total(torch.tensor(int(lost), device=self.trainer.device)))
+        if process_group.count > 1:
+            lost = bool(process_group.total(torch.tensor(int(lost), device=self.trainer.device)))
         return None if lost or rollout is None else self.update(rollout, env_steps)
 
     def compute_loss_for_module(self, **_: Any) -> torch.Tensor:

@@ -18,7 +18,7 @@ from convoy.adapters.calls import EnvCall
 from convoy.cluster.quiet import quieten_libraries
 from convoy.data.episodes import Episode
 from convoy.rllib import relay
-from convoy.rllib.parcels import Parcel, as_arrays, as_tensors
+from convoy.rllib.transfers import RolloutRef, as_arrays, as_tensors
 from convoy.runs.console import say
 from convoy.sampling.worker import RolloutWorker
 from convoy_envs.trees import Tree
@@ -34,7 +34,7 @@ Order = tuple[Any, Tree, Sequence[EnvCall]]  # a reference to the plan, the weig
 class Delivery(NamedTuple):
     """What the driver hears of a rollout."""
 
-    copies: int
+    num_envs: int
     episodes: list[Episode]
     busy_seconds: float
     idle_seconds: float  # since the runner's rollout before
@@ -55,7 +55,7 @@ class ConvoyEnvRunner(EnvRunner):
         worker, started = self._worker_for(plan_reference), time.perf_counter()
         rollout, episodes = worker.sample(as_tensors(weights), env_steps, calls)
         waited, self._finished_at = started - (self._finished_at or started), time.perf_counter()
-        return Delivery(rollout.copies, episodes, self._finished_at - started, waited), as_arrays(rollout)
+        return Delivery(rollout.num_envs, episodes, self._finished_at - started, waited), as_arrays(rollout)
 
     def catch_up(self, order: Order, env_steps: int) -> list[Any]:
         plan_reference, _, calls = order
@@ -110,7 +110,7 @@ class ConvoyEnvRunnerGroup(EnvRunnerGroup):
         ray.get(ready)  # raises why one could not start
         self._lost = {number: probe for number, probe in enumerate(probes) if probe not in ready}
 
-    def collect(self, weights: dict[str, Tensor], env_steps: int, ahead: int = 0) -> list[tuple[Parcel, Delivery]]:
+    def collect(self, weights: dict[str, Tensor], env_steps: int, ahead: int = 0) -> list[tuple[RolloutRef, Delivery]]:
         """Each runner's oldest rollout, which stays where it is.
 
         ahead: if above 0, each runner goes straight on to the rollout that starts so many env steps later.
@@ -137,11 +137,11 @@ class ConvoyEnvRunnerGroup(EnvRunnerGroup):
         ]
         return [result for answer in map(relay.answer, started) if isinstance(answer, list) for result in answer]
 
-    def _wait_for(self, numbers: list[int]) -> list[tuple[Parcel, Delivery]]:
+    def _wait_for(self, numbers: list[int]) -> list[tuple[RolloutRef, Delivery]]:
         """Until all have delivered, or half have done their next rollout too. A slow one's then joins a later batch."""
         due = {self._queues[number][0][0]: number for number in numbers}
         further = {reference for number in numbers for reference, _ in self._queues[number][1:]}
-        collected: dict[int, tuple[Parcel, Delivery]] = {}
+        collected: dict[int, tuple[RolloutRef, Delivery]] = {}
         idle = 0
         while due:
             impatient = self._has_begun and bool(collected) and idle >= len(numbers) / 2
@@ -158,7 +158,7 @@ class ConvoyEnvRunnerGroup(EnvRunnerGroup):
                 self._ask_after(due.pop(reference))
             else:
                 number = due.pop(reference)
-                collected[number] = Parcel(self._queues[number].pop(0)[1], report.copies), report
+                collected[number] = RolloutRef(self._queues[number].pop(0)[1], report.num_envs), report
         self._has_begun = True
         return [collected[number] for number in sorted(collected)]
 

@@ -16,10 +16,10 @@ from rich.console import Console
 from rich.table import Table
 
 from convoy.config.schema import StopConfig
-from convoy.data.seats import FIGURES
+from convoy.data.seats import OUTCOMES
 from convoy.planning.plan import Plan
 from convoy.runs.progress import Progress
-from convoy.runs.scores import figures_of
+from convoy.runs.scores import metrics_of
 
 SECONDS_BETWEEN_LINES = 5  # where there is no terminal
 MOST_ROWS = 24
@@ -68,7 +68,7 @@ def show_plan(plan: Plan, tuned: Mapping[str, Sequence[str]] | None = None) -> N
     memory = f", in about {plan.memory_bytes / 2**20:,.0f} MiB" if plan.memory_bytes else ""
     memory += f" and {plan.gpu_memory_bytes / 2**20:,.0f} MiB of GPU memory" if plan.gpu_memory_bytes else ""
     say(
-        f"An iteration samples {shares.copies} x {shares.steps} env steps in {sampling}, and updates in {learning} "
+        f"An iteration samples {shares.num_envs} x {shares.steps} env steps in {sampling}, and updates in {learning} "
         f"on the {'GPU' if cluster.gpus_per_learner else 'CPU'}{memory}."
     )
     for note in plan.notes:
@@ -108,7 +108,7 @@ def show_results(results: dict[str, dict[str, Any]], first: str) -> None:
 
     Breakdowns are only in the files.
     """
-    reported = dict.fromkeys(name for result in results.values() for name in figures_of(result))
+    reported = dict.fromkeys(name for result in results.values() for name in metrics_of(result))
     names = [name for name in reported if "/" not in name or name == first or name.startswith(("return/", "env/"))]
     names.sort(key=lambda name: (name != first, name == "length"))
     if len(results) > 1 and len({result.get("length") for result in results.values()}) == 1:
@@ -129,7 +129,7 @@ def show_versus(results: Mapping[str, Any]) -> None:
     rows = []
     for opponent, result in results.items():
         rows += [(opponent, result), *((f"  as {side}", it) for side, it in result["sides"].items())]
-    columns = [[name, *(with_margin(it[name], it["ci95"].get(name)) for _, it in rows)] for name in FIGURES]
+    columns = [[name, *(with_margin(it[name], it["ci95"].get(name)) for _, it in rows)] for name in OUTCOMES]
     say("Against opponents:")
     show_columns(["opponent", *(label for label, _ in rows)], columns)
 

@@ -53,6 +53,6 @@ def share_interval(values: Sequence[float]) -> list[float]:
     return [min(max((centre + sign * radius) / (1 + z**2 / count), 0.0), 1.0) for sign in (-1, 1)]
 
 
-def figures_of(result: dict[str, Any]) -> dict[str, float]:
+def metrics_of(result: dict[str, Any]) -> dict[str, float]:
     """The return and the metrics."""
     return {name: value for name, value in result.items() if isinstance(value, float)}

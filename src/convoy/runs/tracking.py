@@ -18,7 +18,7 @@ from convoy.runs import wandb_artifacts
 from convoy.runs.checkpoints import Checkpoint
 from convoy.runs.files import write_text
 from convoy.runs.metrics import read_metrics
-from convoy.runs.scores import figures_of
+from convoy.runs.scores import metrics_of
 from convoy.runs.wandb_service import ANSWER_SECONDS, stop_service
 from convoy.stored.read import METRICS
 
@@ -129,7 +129,7 @@ class Tracker:
         self._log_files(send)
 
     def _send_results(self, results: dict[str, dict[str, Any]]) -> None:
-        rows = {name: figures_of(result) for name, result in results.items()}
+        rows = {name: metrics_of(result) for name, result in results.items()}
         columns = list(dict.fromkeys(column for row in rows.values() for column in row))
         data = [[name, *(row.get(column) for column in columns)] for name, row in rows.items()]
         self._run.log({"results": self._wandb.Table(["controller", *columns], data)})

@@ -187,7 +187,7 @@ def _without_flags(obs: Any) -> ObsBatch:
 
 def _action_noise(keys: Tensor, layout: Layout, length: int) -> Iterator[Tensor]:
     """[E, N, over F + C] for each of `length` steps. Each environment has its own, whichever runner steps it."""
-    shape = layout.size, 1 + max(sum(policy.choices) + policy.amounts for policy in layout.policies)
+    shape = layout.size, 1 + max(sum(policy.choices) + policy.continuous for policy in layout.policies)
     at_once = max(NOISE_AT_ONCE // (len(keys) * shape[0] * shape[1]), 1) if keys.is_cpu else length
     for times in torch.arange(length, device=keys.device).split(at_once):
         yield from uniform(fold(keys, times[:, None]), *shape)

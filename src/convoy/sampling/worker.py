@@ -32,7 +32,7 @@ class RolloutWorker:
     def __init__(self, plan: Plan, index: int = 0, device: torch.device | str = "cpu") -> None:
         self.plan, self._index, self._device = plan, index, torch.device(device)
         self._number = max(index - 1, 0)
-        self._env_ids = plan.shares.copies_of(self._number)  # among those of all runners
+        self._env_ids = plan.shares.env_ids(self._number)  # among those of all runners
         self._trainer_class, self.actors = plan.trainer_class(), plan.actors()
         self._league = League(plan.config.opponents, self.actors.layout) if plan.config.opponents.share else None
         self._seating = self._league or self._trainer_class  # both have the hooks for frozen opponents
@@ -69,7 +69,7 @@ class RolloutWorker:
     def catch_up(self, env_steps: int, calls: Sequence[EnvCall]) -> list[Any]:
         """Build the environment of this stage, and make the `calls` that it has not had. Returns the last's results."""
         results: list[Any] = []
-        stage = sum(start <= env_steps for start in self.plan.recipe.schedule.starts)
+        stage = sum(start <= env_steps for start in self.plan.env_factory.schedule.starts)
         if stage == self._stage and len(calls) <= self._calls_made:
             return results
         with watchdog(self.plan.config.limits.hang_seconds) as heartbeat:
@@ -93,8 +93,8 @@ class RolloutWorker:
 
     def _new_env(self, env_steps: int) -> BatchEnv:
         seed_globals(self._seeds(env_steps))
-        recipe = self.plan.recipe.after(env_steps).at(worker=self._index)
-        env = recipe.for_training(len(self._env_ids), self.plan.spec, self.plan.uses_state)
+        env_factory = self.plan.env_factory.after(env_steps).at(worker=self._index)
+        env = env_factory.for_training(len(self._env_ids), self.plan.spec, self.plan.uses_state)
         if not isinstance(env, TensorEnv):
             return env
         return ArrayView(env) if self._opponent_count else env.to(self._device)  # opponents play in NumPy

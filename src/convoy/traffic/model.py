@@ -43,10 +43,10 @@ class MovementFeatures(nn.Module):
         return rows.put(self._of(rows.take(table)))
 
     def _of(self, movements: Tensor) -> Tensor:
-        colour, amounts = movements[..., :1], movements[..., 1 : self.quantities]
+        colour, continuous = movements[..., :1], movements[..., 1 : self.quantities]
         colours = [(colour == it).float() for it in (STOP, GIVE_WAY, GO)]
         # Running means would be those of one network. The logarithm keeps a jam's numbers near those of training.
-        return self.layers(torch.cat([*colours, 2 * amounts.sign() * amounts.abs().log1p()], dim=-1))
+        return self.layers(torch.cat([*colours, 2 * continuous.sign() * continuous.abs().log1p()], dim=-1))
 
 
 class MovementEncoder(nn.Module):

@@ -39,8 +39,8 @@ class Loop:
         self.plan, self.config, self.progress = plan, plan.config, progress
         self.engine, self.evaluator, self.checkpoints = engine, evaluator, checkpoints
         self.log, self.callbacks = log, callbacks
-        self._window = max(plan.shares.copies, SHORTEST_WINDOW)
-        self._recent = RecentEpisodes(plan.shares.copies, self._window, plan.most_episode_steps or USUAL_MOST_STEPS)
+        self._window = max(plan.shares.num_envs, SHORTEST_WINDOW)
+        self._recent = RecentEpisodes(plan.shares.num_envs, self._window, plan.most_episode_steps or USUAL_MOST_STEPS)
         self._logged = progress.iteration
         self._saved = progress.iteration if checkpoints.folders() else None
         self._saved_at = time.monotonic()
@@ -78,7 +78,7 @@ class Loop:
         progress.env_steps += result.env_steps
         progress.seconds += seconds
         if self._recent.add(result.episodes, result.env_steps):
-            progress.recent = means(self._recent.latest(self.plan.shares.copies), self.plan.grouping)
+            progress.recent = means(self._recent.latest(self.plan.shares.num_envs), self.plan.grouping)
             returns = [episode.returns.sum() for episode in self._recent.latest(self._window)]
             is_full = len(returns) >= self._window
             progress.settled_return = min(fmean(returns), progress.recent["return"]) if is_full else None
@@ -87,7 +87,7 @@ class Loop:
 
         row = self._counters() | {"train/return": None} | {f"train/{name}": it for name, it in progress.recent.items()}
         row |= {"train/episodes": len(result.episodes), "time/steps_per_second": result.env_steps / seconds}
-        row |= {name: value for name, value in result.figures.items() if name not in row}
+        row |= {name: value for name, value in result.metrics.items() if name not in row}
         is_kept = self._has_passed(self.config.checkpoint.keep_every, result.env_steps)
         self._conclude(row, result.episodes, self.log.write, is_kept)
 
@@ -105,9 +105,9 @@ class Loop:
             for episode in episodes:
                 self.callbacks.notify("on_episode_end", episode)
             if progress.evaluation_is_due:
-                evaluation, figures = self._selection.evaluate(self.engine)
+                evaluation, metrics = self._selection.evaluate(self.engine)
                 progress.evaluation_is_due = False
-                row |= {f"selection/{name}": value for name, value in figures.items()}
+                row |= {f"selection/{name}": value for name, value in metrics.items()}
                 self.callbacks.notify("on_evaluation_end", evaluation, False)
             self.callbacks.notify("on_iteration_end", row)
         finally:

@@ -216,7 +216,7 @@ class Run:
         from convoy.reports.figures import draw_run  # Matplotlib is slow to import
 
         self.folder.require_ours()
-        title = f"{self.config.algo.name} on {self.plan.recipe.name}, seed {self.config.seed}"
+        title = f"{self.config.algo.name} on {self.plan.env_factory.name}, seed {self.config.seed}"
         draw_run(self.folder.path, title, self.config.checkpoint.metric, results)
 
     def _write_summary(self, status: str, **details: Any) -> dict[str, Any]:

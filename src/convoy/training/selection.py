@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from convoy.data.episodes import Episode
-from convoy.data.seats import FIGURES
+from convoy.data.seats import OUTCOMES
 from convoy.evaluation.contenders import Contender
 from convoy.evaluation.evaluator import Evaluator
 from convoy.evaluation.versus import opponents_of, strength, versus
 from convoy.planning.engine import Engine
 from convoy.runs.checkpoints import Checkpoints
 from convoy.runs.progress import Progress
-from convoy.runs.scores import difference, figures_of
+from convoy.runs.scores import difference, metrics_of
 from convoy.seeds import Stream, episode_seeds
 from convoy_envs.refusal import Refusal, suggest
 
@@ -35,7 +35,7 @@ class Selection:
             progress.best_iteration, progress.best_score, progress.best_by = None, None, criterion
 
     def evaluate(self, engine: Engine) -> tuple[dict[str, Any], dict[str, float]]:
-        """The present policy's result, and the figures to log. It is noted as the best if it is at least as good."""
+        """The present policy's result, and the metrics to log. It is noted as the best if it is at least as good."""
         config, progress = self._config, self._progress
         metric, sign = config.checkpoint.metric, 1 if config.checkpoint.goal == "max" else -1
         by_play = metric == "return" and bool(self._opponents)
@@ -47,18 +47,18 @@ class Selection:
                 self._evaluator, Contender(policy, bool(config.eval.greedy)), self._opponents, self._seeds
             )
             challenge = self._challenge(policy) if is_challenged else None
-        figures = figures_of(result)
+        metrics = metrics_of(result)
         for opponent, own in (result.get("versus", {}) | ({"best": challenge} if challenge else {})).items():
-            figures |= {f"versus/{opponent}/{name}": own[name] for name in FIGURES}
-        if (metric := "versus/return" if by_play else metric) not in figures:
+            metrics |= {f"versus/{opponent}/{name}": own[name] for name in OUTCOMES}
+        if (metric := "versus/return" if by_play else metric) not in metrics:
             if progress.best_score is None and metric not in (config.env.model_dump().get("metrics") or ()):
-                raise Refusal(f"checkpoint.metric={metric} is not among the results. {suggest(metric, figures)}")
-        elif math.isfinite(score := figures[metric]):
+                raise Refusal(f"checkpoint.metric={metric} is not among the results. {suggest(metric, metrics)}")
+        elif math.isfinite(score := metrics[metric]):
             is_better = progress.best_score is None or sign * score >= sign * progress.best_score
             if challenge["holds_its_own"] if challenge else is_better:
                 progress.best_iteration, progress.best_score = progress.iteration, score
         known = {"greedy": float(progress.greedy), "best": progress.best_score}
-        return result, figures | {name: value for name, value in known.items() if value is not None}
+        return result, metrics | {name: value for name, value in known.items() if value is not None}
 
     def _played(self, policy: Path) -> dict[str, Any]:
         """Its result on the selection episodes. Under `eval.greedy=auto` they also choose how it plays."""

@@ -108,6 +108,7 @@ def test_the_squashed_entropy_is_that_of_pytorchs_distribution():
     torch.testing.assert_close(draw.entropy, -squashed.log_prob(draw.action[..., 0]), atol=1e-3, rtol=0)
 
 
+@pytest.mark.slow
 def test_the_learned_temperature_holds_the_entropy_at_its_target():
     keys = "algo=isac", "algo.target_entropy=0.8", "algo.actor_lr=0.02", "algo.warmup=0", "model.hidden=[8]"
     lab = Lab(*matrix.overrides([0, 1]), *keys, "algo.batch_size=32", "algo.updates=50")
@@ -130,6 +131,7 @@ def test_the_second_agent_of_hasac_replies_to_the_firsts_new_policy():
     assert lab.greedy(1)["return"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("temperature", "ending"), [(1, 5), (10, 20)])
 def test_enough_temperature_takes_hasac_out_of_a_poor_equilibrium(temperature, ending):
     payoff = [[5, -20, -20], [-20, 10, -20], [-20, -20, 20]]

@@ -102,6 +102,7 @@ def joint_values(trainer, stage):
     return trainer.value(frames, (pairs,)).flatten().tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algo", "expected"), [("qmix", 8), ("vdn", 7)])
 def test_the_two_step_game_tells_qmix_from_vdn(algo, expected):
     lab = Lab("env=two_step", f"algo={algo}")
@@ -151,6 +152,7 @@ def test_the_decisions_of_a_frozen_policy_are_not_in_the_loss():
     assert len(lab.trainer.loss.batch.value) == 64  # of 4 agents' 256
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algo", "ending"), [("qplex", 8), ("qmix", 0), ("vdn", 0)])
 def test_only_qplex_values_a_peak_between_penalties(algo, ending):
     torch.manual_seed(0)

@@ -69,12 +69,12 @@ def test_targets_use_the_true_last_observation_and_are_normalised(monkeypatch):
     trainer.critic = ValueIsObservation()
     monkeypatch.setattr(type(trainer.return_moments), "known", torch.tensor(True))  # or a steady value would stand in
     rollout = written_rollout("A|A-A", reward=[[1, 2]], obs=[[1, 2, 60]], last_obs=[[10]], episode_end=[0])
-    train_batch, figures = trainer.train_batch(rollout)
+    train_batch, metrics = trainer.train_batch(rollout)
     # Returns 1 + 0.1 * 10 and 2 + 0.1 * 60: mean 5, deviation 3. Errors 1 and 6, whose variance is 2.5^2.
     assert (trainer.return_moments[0].centre.item(), trainer.return_moments[0].scale.item()) == (5, 3)
     assert train_batch.value_target.flatten().tolist() == pytest.approx([-1, 1])
     assert train_batch.advantage.flatten().tolist() == pytest.approx([-1, 1])
-    assert figures["explained_variance"] == pytest.approx(1 - 2.5**2 / 3**2)
+    assert metrics["explained_variance"] == pytest.approx(1 - 2.5**2 / 3**2)
 
 
 @pytest.mark.parametrize("env", ["env=cartpole", "env=drone", "env=pettingzoo env.id=classic/tictactoe-v3"])
@@ -86,9 +86,9 @@ def test_training_sees_the_probabilities_that_sampling_used(env, model):
     for actor in lab.trainer.actors:
         torch.nn.init.normal_(actor.head.output.weight, std=0.5)  # else every policy is near uniform
     for _ in range(3):
-        figures = lab.iterate()
-        assert figures["kl"] < 1e-7
-        assert figures["clip_fraction"] == 0
+        metrics = lab.iterate()
+        assert metrics["kl"] < 1e-7
+        assert metrics["clip_fraction"] == 0
 
 
 def test_the_gradient_is_clipped():

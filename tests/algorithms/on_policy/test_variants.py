@@ -96,6 +96,7 @@ def test_best_replies_clash_if_simultaneous_and_agree_in_turn(algo, ending):
     assert lab.greedy(1)["return"] == ending
 
 
+@pytest.mark.slow
 def test_only_agents_that_act_in_order_can_all_differ():
     def share_after(algo, iterations):
         keys = "env=custom", "env.factory=toy_envs.matrix.all_different", "model.agent_id=false", "env.copies=256"

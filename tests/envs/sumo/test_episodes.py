@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from convoy.adapters.build import EnvRecipe
+from convoy.adapters.build import EnvFactory
 from convoy_envs.refusal import Refusal
 from convoy_envs.sumo import SumoEnv, SumoError
 
@@ -100,7 +100,7 @@ def test_several_copies_are_refused(defaults):
 )
 def test_a_mistyped_key_is_refused_in_a_config_and_in_a_call(defaults, typed, message):
     with pytest.raises(Refusal, match=message):
-        EnvRecipe({"_target_": "convoy_envs.sumo.SumoEnv", **defaults, **typed}).batch(1)
+        EnvFactory({"_target_": "convoy_envs.sumo.SumoEnv", **defaults, **typed}).batch(1)
     with pytest.raises(Refusal, match=message):
         SumoEnv(1, **defaults | typed)
 

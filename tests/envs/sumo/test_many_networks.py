@@ -9,7 +9,7 @@ from sumolib.net import readNet
 
 import convoy
 from convoy.config.schema import validate
-from convoy.planning.plan import recipe_of
+from convoy.planning.plan import env_factory_of
 from convoy.seeds import Stream, episode_seeds
 from convoy_envs.refusal import Refusal
 from convoy_envs.sumo import generate
@@ -79,9 +79,9 @@ def test_an_evaluation_plays_the_town_that_generate_writes(make_env, score, tmp_
 def test_runners_hold_different_networks_and_take_them_in_turn(town):
     own = town.signalled()["sumocfg"]
     keys = ["env=sumo", f"env.networks=[cologne1,'{own}',4x4]", "env.episode_seconds=30"]
-    recipe, played = recipe_of(validate(convoy.compose(*keys))), []
+    env_factory, played = env_factory_of(validate(convoy.compose(*keys))), []
     for worker in (1, 2):
-        env = recipe.at(worker=worker).batch(1)
+        env = env_factory.at(worker=worker).batch(1)
         controller, step = env.baseline("max_pressure"), env.reset([0])
         for _ in range(3):
             signals, step = step.alive.sum(), env.step(controller(step))

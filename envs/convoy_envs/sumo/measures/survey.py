@@ -116,9 +116,9 @@ class Survey:
         return metrics, {"signals": signals, "approaches": approaches, "classes": trips.by_class()}
 
     def _of_approach(self, edge: str) -> dict[str, Any]:
-        figures = {"vehicles": len(self.delays.vehicles[edge]), "lost": self.delays.lost[edge]}
+        metrics = {"vehicles": len(self.delays.vehicles[edge]), "lost": self.delays.lost[edge]}
         worst = {"longest_queue": self._longest_queue[edge], "longest_wait": self._longest_wait[edge]}
-        return figures | worst | self._places[edge]
+        return metrics | worst | self._places[edge]
 
     def _waiting_breaches(self, plan: SignalPlan, log: audit.Log) -> Iterator[audit.Breach]:
         """No green helps a vehicle whose exit is full, so only its time at red counts. All of a walker's does."""

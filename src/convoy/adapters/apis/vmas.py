@@ -132,11 +132,11 @@ class VmasEnv(TensorEnv):
         step.last = sight
         if keys := self._metrics[0].reductions:
             wanted = [{key: as_arrays(info[key]) for key in keys if key in info} for info in infos]
-            for copy, metrics in enumerate(self._metrics):
+            for copy, tally in enumerate(self._metrics):
                 rows = ({key: values[copy] for key, values in info.items()} for info in wanted)
-                metrics.add(dict(zip(self.spec.agents, rows, strict=True)))
+                tally.add(dict(zip(self.spec.agents, rows, strict=True)))
         if ended := over.nonzero()[:, 0].tolist():
-            step.metrics = {copy: figures for copy in ended if (figures := self._metrics[copy].figures())}
+            step.metrics = {copy: metrics for copy in ended if (metrics := self._metrics[copy].summary())}
             step.sight = self._restart(ended)
         return step
 
@@ -147,19 +147,19 @@ class VmasEnv(TensorEnv):
         except Exception as error:  # pyglet has many ways to say that there is no display
             raise Refusal(f"VMAS renders only with OpenGL and a display, such as xvfb-run's: {error}") from None
 
-    def _restart(self, copies: Sequence[int]) -> Sight:
+    def _restart(self, env_ids: Sequence[int]) -> Sight:
         """Seeds and resets each copy, without the overhead of VMAS's own calls, which would be most of the time.
 
         On a GPU even that is too slow. If all copies end together there, they start from the first one's seed.
         """
         from vmas.simulator.environment.environment import local_seed
 
-        env, together, on_cpu = self._env, len(copies) == self.copies, self.device.type == "cpu"
+        env, together, on_cpu = self._env, len(env_ids) == self.copies, self.device.type == "cpu"
         seed_torch = torch.default_generator.manual_seed if on_cpu else torch.manual_seed
-        for index in [None] if together else copies:
+        for index in [None] if together else env_ids:
             env.world.reset(index)
         with local_seed(env.vmas_random_state):
-            for index in [None] if together and not on_cpu else copies:
+            for index in [None] if together and not on_cpu else env_ids:
                 seed = int(self._seeds[index or 0].integers(2**31))
                 seed_torch(seed)
                 seed_globals([seed])
@@ -167,10 +167,10 @@ class VmasEnv(TensorEnv):
                     self._resets.start_all()
                 else:
                     self._resets.start(index)
-        self._resets.finish(copies)
-        for copy in copies:
+        self._resets.finish(env_ids)
+        for copy in env_ids:
             self._metrics[copy].clear()
-        env.steps[list(copies)] = 0
+        env.steps[list(env_ids)] = 0
         (obs,) = self._env.get_from_scenario(get_observations=True, get_rewards=False, get_infos=False, get_dones=False)
         return self._sight(obs)
 

@@ -184,8 +184,8 @@ class DictBatch(BatchEnv):
                 step.unwrapped_reward[copy.index, roster.slot(agent)] += reward
         if copy.metrics.reductions:
             copy.metrics.add(report.infos)
-        if report.over and (figures := {**(report.episode_metrics or {}), **copy.metrics.figures()}):
-            step.metrics[copy.index] = figures
+        if report.over and (metrics := {**(report.episode_metrics or {}), **copy.metrics.summary()}):
+            step.metrics[copy.index] = metrics
 
     def _admit(self, copy: _Copy, report: StepReport, step: Step) -> None:
         """Find who acts next: everybody who is observed and has not ended. Some of them may be new."""

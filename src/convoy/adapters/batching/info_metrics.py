@@ -46,14 +46,14 @@ class InfoMetrics:
             self._counts[key] += 1
             self._latest[key][agent] = number
 
-    def figures(self) -> dict[str, float]:
-        """The episode's figures. A key that never came sums to 0, and has no mean or last value."""
-        figures = {}
+    def summary(self) -> dict[str, float]:
+        """The episode's metrics. A key that never came sums to 0, and has no mean or last value."""
+        metrics = {}
         for key, reduction in self.reductions.items():
             if reduction == "sum":
-                figures[key] = self._totals[key]
+                metrics[key] = self._totals[key]
             elif self._counts[key] and reduction == "mean":
-                figures[key] = self._totals[key] / self._counts[key]
+                metrics[key] = self._totals[key] / self._counts[key]
             elif self._counts[key]:
-                figures[key] = sum(self._latest[key].values()) / len(self._latest[key])
-        return figures
+                metrics[key] = sum(self._latest[key].values()) / len(self._latest[key])
+        return metrics

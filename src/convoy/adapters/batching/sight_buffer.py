@@ -16,16 +16,16 @@ Writer = Callable[[Any, tuple[int, int]], None]  # puts a value at [copy, row]
 
 
 class SightBuffer:
-    def __init__(self, spec: EnvSpec, copies: int, unpadded: Sequence[Space[Any]], state: Space[Any] | None) -> None:
+    def __init__(self, spec: EnvSpec, num_envs: int, unpadded: Sequence[Space[Any]], state: Space[Any] | None) -> None:
         """`unpadded` has each slot's action space before padding, and `state` is the environment's own space."""
-        self._spec, self._copies, self._unpadded, self._state_space = spec, copies, unpadded, state
-        self._obs = [zeros(kind.observation_space, copies, len(kind.slots)) for kind in spec.kinds]
+        self._spec, self._num_envs, self._unpadded, self._state_space = spec, num_envs, unpadded, state
+        self._obs = [zeros(kind.observation_space, num_envs, len(kind.slots)) for kind in spec.kinds]
         self._writers = [
             _writer(kind.observation_space, obs, ()) for kind, obs in zip(spec.kinds, self._obs, strict=True)
         ]
         self._masks: list[Flags | None] = [None] * len(spec.kinds)
         self._options = [sum(choice_sizes(space)) for space in unpadded]
-        self._state = None if state is None else np.zeros((copies, spaces.flatdim(state)), np.float32)
+        self._state = None if state is None else np.zeros((num_envs, spaces.flatdim(state)), np.float32)
         self.places = {
             slot: (index, row) for index, kind in enumerate(spec.kinds) for row, slot in enumerate(kind.slots)
         }
@@ -69,7 +69,7 @@ class SightBuffer:
             kind = self._spec.kinds[index]
             real = np.array([self._options[slot] for slot in kind.slots])  # [n]
             legal = np.arange(sum(choice_sizes(kind.action_space))) < real[:, None]  # [n, options]
-            self._masks[index] = mask = np.tile(legal, (self._copies, 1, 1))
+            self._masks[index] = mask = np.tile(legal, (self._num_envs, 1, 1))
         return mask
 
 

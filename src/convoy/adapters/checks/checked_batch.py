@@ -18,12 +18,12 @@ CONTRACT = "See Step in convoy_envs/batch_env.py."
 
 
 class CheckedBatch(BatchEnv):
-    def __init__(self, name: str, env: BatchEnv, copies: int) -> None:
+    def __init__(self, name: str, env: BatchEnv, num_envs: int) -> None:
         self.name, self.env = name, env
         with faults_of(name):
-            self.spec, self.copies = _checked_spec(env, copies), copies
-        self._steps = np.zeros(copies, int)  # [E] of each copy's episode
-        self._alive = np.zeros((copies, len(self.spec.agents)), bool)
+            self.spec, self.copies = _checked_spec(env, num_envs), num_envs
+        self._steps = np.zeros(num_envs, int)  # [E] of each copy's episode
+        self._alive = np.zeros((num_envs, len(self.spec.agents)), bool)
         self._values = ValueChecks(name, self.spec, lambda copy, slot: (self.spec.agents[slot], self._steps[copy]))
 
     def __getattr__(self, name: str) -> Any:
@@ -122,12 +122,12 @@ class CheckedBatch(BatchEnv):
                 raise Fault(expected, got, CONTRACT, self.spec.agents[slot]).at(self.name, self._steps[copy])
 
 
-def _checked_spec(env: BatchEnv, copies: int) -> EnvSpec:
+def _checked_spec(env: BatchEnv, num_envs: int) -> EnvSpec:
     spec = getattr(env, "spec", None)
     if not isinstance(spec, EnvSpec):
         raise Fault("an EnvSpec in `spec`", describe(spec), "Set it in the constructor.")
-    if getattr(env, "copies", None) != copies:
-        raise Fault(f"`copies` to be {copies}", describe(getattr(env, "copies", None)), "Set it in the constructor.")
+    if getattr(env, "copies", None) != num_envs:
+        raise Fault(f"`copies` to be {num_envs}", describe(getattr(env, "copies", None)), "Set it in the constructor.")
     sizes = [len(set(spec.agents)), len(spec.agents), len(spec.observation_spaces), len(spec.action_spaces)]
     if len(set(sizes)) > 1 or not sizes[0]:
         got = "{} distinct ids among {}, {} observation spaces and {} action spaces".format(*sizes)

@@ -13,7 +13,7 @@ from convoy.adapters.apis.aec import Rounds
 from convoy.adapters.apis.gymnasium import RepeatedSimulator
 from convoy.adapters.batching.dict_batch import DictBatch
 from convoy.adapters.batching.states import UnusableState
-from convoy.adapters.build import EnvRecipe
+from convoy.adapters.build import EnvFactory
 from convoy.adapters.checks.checked_batch import CheckedBatch
 from convoy.adapters.checks.known_rewards import Known, known_rewards
 from convoy.adapters.checks.shared_rewards import were_paid_equally
@@ -46,33 +46,33 @@ class Findings:
     plugin: Any = None  # the `convoy_plugin` of the environment that was built, which a factory need not repeat
 
 
-def probe(recipe: EnvRecipe, metric: str = "return", state: bool = True) -> tuple[EnvSpec, list[str]]:
-    found = examine(recipe, metric, state)
+def probe(env_factory: EnvFactory, metric: str = "return", state: bool = True) -> tuple[EnvSpec, list[str]]:
+    found = examine(env_factory, metric, state)
     return found.spec, found.notes
 
 
-def examine(recipe: EnvRecipe, metric: str = "return", state: bool = True) -> Findings:
+def examine(env_factory: EnvFactory, metric: str = "return", state: bool = True) -> Findings:
     """Step one copy with random legal actions, checking all that it says.
 
     `metric` is the one that is to choose the best checkpoint.
     """
     try:
-        return _play(recipe, metric, state)
+        return _play(env_factory, metric, state)
     except UnusableState as unusable:  # the state was not declared, so the run can do without it
-        found = _play(replace(recipe, infers_state=False), metric, state)
+        found = _play(replace(env_factory, infers_state=False), metric, state)
         found.notes.append(f"The global state is not used, since state() {unusable.args[0]}.")
         return found
 
 
-def _play(recipe: EnvRecipe, metric: str, state: bool) -> Findings:
-    with closing(recipe.batch(1, state)) as env:
-        checked = env if isinstance(env, CheckedBatch | DictBatch) else CheckedBatch(recipe.name, env, 1)
-        most_steps = MOST_STEPS_OF_A_LONE_SIMULATOR if recipe.one_per_process else MOST_STEPS
+def _play(env_factory: EnvFactory, metric: str, state: bool) -> Findings:
+    with closing(env_factory.batch(1, state)) as env:
+        checked = env if isinstance(env, CheckedBatch | DictBatch) else CheckedBatch(env_factory.name, env, 1)
+        most_steps = MOST_STEPS_OF_A_LONE_SIMULATOR if env_factory.one_per_process else MOST_STEPS
         control = random_controller(env.spec, [0])
         step = checked.reset([0])
         deadline = time.process_time() + SECONDS, time.monotonic() + 2 * SECONDS
         steps = episodes = 0
-        reported = {"return", "length", *(recipe.env.get("metrics") or ())}
+        reported = {"return", "length", *(env_factory.env.get("metrics") or ())}
         rows, seconds, wanted = [], [], ENOUGH_STEPS
         while steps < most_steps and (steps < wanted or episodes < ENOUGH_EPISODES):
             present, actions, started = step.alive[0].copy(), control(step), time.perf_counter()
@@ -88,24 +88,24 @@ def _play(recipe: EnvRecipe, metric: str, state: bool) -> Findings:
             if steps == wanted and needs_more_play(env.spec, _known(env), Play.of(rows)):
                 wanted += ENOUGH_STEPS
 
-        reported |= {"exploitability"} if recipe.can_tell_exploitability else set()
+        reported |= {"exploitability"} if env_factory.can_tell_exploitability else set()
         if episodes and metric.removeprefix("env/") not in reported and not metric.startswith(("return/", "versus/")):
             raise Refusal(f"checkpoint.metric={metric} is not among the results. {suggest(metric, sorted(reported))}")
         notes = notes_of(env)
-        if steps == MOST_STEPS and not episodes and recipe.env.get("max_steps", 0) is None:
+        if steps == MOST_STEPS and not episodes and env_factory.env.get("max_steps", 0) is None:
             notes.append(f"No episode ended in {steps} random steps. If episodes never end, set env.max_steps.")
         for key in env.unseen_metrics() if isinstance(env, DictBatch) else ():
             notes.append(f"env.metrics names {key!r}, which no info held in {steps} random steps. Is it spelt right?")
         simulator = env.simulators[0] if isinstance(env, DictBatch) else None
         is_aec = isinstance(getattr(simulator, "env", None), Rounds) and not getattr(simulator, "batch_env", None)
-        is_ours = recipe.env["_target_"].startswith("convoy_envs.")  # whose pages say what their return is
+        is_ours = env_factory.env["_target_"].startswith("convoy_envs.")  # whose pages say what their return is
         telling = slice(0 if is_ours or (simulator and simulator.splits_rewards) else None)
         known, play = _known(env), Play.of(rows)
         reward, alive = play.reward[telling], play.present[telling]
         in_tensors = getattr(env, "tensor_env", None)
-        if recipe.backend != "numpy":
-            in_tensors = recipe.for_training(1, env.spec)
-        one_by_one = (simulator or recipe.one_per_process) and not in_tensors
+        if env_factory.backend != "numpy":
+            in_tensors = env_factory.for_training(1, env.spec)
+        one_by_one = (simulator or env_factory.one_per_process) and not in_tensors
         speed = float(np.median(seconds)) if one_by_one else None, bool(in_tensors), hasattr(in_tensors, "transition")
         details = list(getattr(env, "details", ()))
         sides = find_sides(env.spec, known, play)
@@ -113,7 +113,9 @@ def _play(recipe: EnvRecipe, metric: str, state: bool) -> Findings:
         shared = known.shared and max(map(len, teams)) > 1
         if shared and not were_paid_equally(play.reward, play.present, teams):
             shared = False
-            notes.append(f"{recipe.name} should have a shared reward, but paid teammates differently in random play.")
+            notes.append(
+                f"{env_factory.name} should have a shared reward, but paid teammates differently in random play."
+            )
         plugin = next(filter(None, (own_attribute(it, "convoy_plugin") for it in layers(simulator or env))), None)
         return Findings(env.spec, notes, is_aec, reward, alive, details, *speed, shared, sides, plugin)
 

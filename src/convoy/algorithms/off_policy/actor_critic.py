@@ -36,12 +36,12 @@ class ActorCritic(OffPolicy):
         self.target_critics = self.target_of(self.critics)
         self.loss = build(config.loss.model_dump(), "algo.loss", config)
 
-    def next_value(self, frames: ObsBatch, env_steps: int | Tensor) -> Tensor:
-        """[L, B, X] what the target networks expect from `frames` on."""
+    def next_value(self, obs: ObsBatch, env_steps: int | Tensor) -> Tensor:
+        """[L, B, X] what the target networks expect from `obs` on."""
         raise NotImplementedError
 
-    def actor_terms(self, frames: ObsBatch, taken: tuple[Tensor, ...], env_steps: int | Tensor) -> dict[str, Tensor]:
-        """[L, B, N] each agent's `loss`, and any figures to log. `taken` are the replayed actions."""
+    def actor_terms(self, obs: ObsBatch, taken: tuple[Tensor, ...], env_steps: int | Tensor) -> dict[str, Tensor]:
+        """[L, B, N] each agent's `loss`, and any metrics to log. `taken` are the replayed actions."""
         raise NotImplementedError
 
     def actor_steps(self) -> Iterator[tuple[str, Tensor]]:
@@ -56,53 +56,53 @@ class ActorCritic(OffPolicy):
         yield self.optimise(self.loss_terms(sequences, env_steps), env_steps)
         if self.gradient_steps % self.config.policy_delay:
             return
-        frames = self.normalised(sequences.frames.at(slice(-1)))
-        decided = frames.acting & self.learning_seats(sequences)
+        obs = self.normalised(sequences.frames.at(slice(-1)))
+        decided = obs.acting & self.learning_seats(sequences)
         if BURN_IN in sequences.steps.extras:
             decided = decided & ~sequences.steps.extras[BURN_IN][..., None]
         for optimiser, agents in self.actor_steps():
-            terms = self.compiled(self.actor_terms)(frames, sequences.steps.action, self.compiled.input(env_steps))
+            terms = self.compiled(self.actor_terms)(obs, sequences.steps.action, self.compiled.input(env_steps))
             means = {name: self.peers.mean(term, decided & agents) for name, term in terms.items()}
             yield self.optimise(means, env_steps, optimiser)
 
     def loss_terms(self, sequences: Rollout, env_steps: int) -> dict[str, Tensor]:
         """The critics' loss on sequences [L, B], together with those of the other learners."""
-        # On the CPU, the number of last frames varies, so they stay outside the compiled code.
+        # On the CPU, the number of last observations varies, so they stay outside the compiled code.
         apart = self.compiled.enabled and sequences.steps.reward.is_cpu
         last_value = self.last_values(sequences, lambda it: self.next_value(it, env_steps)) if apart else None
         arguments = sequences, last_value, self.compiled.input(env_steps)
         return apply_loss(self, self._loss_inputs, arguments, env_steps)
 
     def _loss_inputs(self, sequences: Rollout, last_value: Tensor | None, env_steps: int | Tensor) -> LossInputs:
-        frames = self.normalised(sequences.frames)
-        target, valued = self._targets_of(sequences, frames, last_value, env_steps)
-        values = q_values(self.critics, self.mixers, frames.at(slice(-1)), sequences.steps.action)
+        obs = self.normalised(sequences.frames)
+        target, valued = self._targets_of(sequences, obs, last_value, env_steps)
+        values = q_values(self.critics, self.mixers, obs.at(slice(-1)), sequences.steps.action)
         # The critics stand side by side, [L, B, critics * X], and have one target.
         value, target, valued = (torch.cat(it, -1) for it in (values, [target] * len(values), [valued] * len(values)))
-        full = sequences._replace(frames=frames).with_extras(value=value, target=target, valued=valued)
+        full = sequences._replace(frames=obs).with_extras(value=value, target=target, valued=valued)
         return LossInputs(QBatch, {"mean": (valued, (value, target))}, full)
 
     @torch.no_grad()
     def _targets_of(
-        self, sequences: Rollout, frames: ObsBatch, last_value: Tensor | None, env_steps: int | Tensor
+        self, sequences: Rollout, obs: ObsBatch, last_value: Tensor | None, env_steps: int | Tensor
     ) -> tuple[Tensor, Tensor]:
         if last_value is not None or self.actors.model.memory:
-            ahead = self.next_value(frames, env_steps)
-        else:  # one pass serves the next frames and the last ones
-            later, last = frames.at(slice(1, None)), self.normalised(sequences.last)
+            ahead = self.next_value(obs, env_steps)
+        else:  # one pass serves the next observations and the last ones
+            later, last = obs.at(slice(1, None)), self.normalised(sequences.last)
             both = map_tree(lambda own, ends: torch.cat([own.flatten(0, 1), ends])[None], later, last)
             ahead, at_ends = self.next_value(both, env_steps)[0].tensor_split([later.alive[..., 0].numel()])
             ahead, last_value = ahead.unflatten(0, later.alive.shape[:2]), sequences.at_last(at_ends)
-            ahead = torch.cat([ahead[:1], ahead])  # no target reads the first frame's value
+            ahead = torch.cat([ahead[:1], ahead])  # no target reads the first step's value
         return self.td_targets(sequences, lambda it: self.next_value(it, env_steps), 0.0, ahead, last_value)
 
 
 def q_values(
-    critics: Sequence[nn.Module] | nn.ModuleList, mixers: TeamMixers | None, frames: ObsBatch, *actions: object
+    critics: Sequence[nn.Module] | nn.ModuleList, mixers: TeamMixers | None, obs: ObsBatch, *actions: object
 ) -> list[Tensor]:
     """By critic, [..., X]. `actions` are the arguments of `CounterfactualCritic`."""
-    values = [critic(frames, *actions) for critic in critics]
-    return [mixers(value, frames) for value in values] if mixers else values
+    values = [critic(obs, *actions) for critic in critics]
+    return [mixers(value, obs) for value in values] if mixers else values
 
 
 def lowest(values: list[Tensor]) -> Tensor:

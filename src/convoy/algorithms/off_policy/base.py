@@ -27,19 +27,19 @@ class OffPolicy(TDTrainer):
         self.register_buffer("gradient_steps", torch.zeros((), dtype=torch.long))
 
     def learn_from(self, sequences: Rollout, env_steps: int) -> Iterator[dict[str, Tensor]]:
-        """One update on replayed `sequences` [L, B]. Yield the figures of each gradient step."""
+        """One update on replayed `sequences` [L, B]. Yield the metrics of each gradient step."""
         raise NotImplementedError
 
     def extras(self, rollout: Rollout) -> dict[str, Tensor]:
         """Fields [T, E, ...] to store with a new rollout. They come back in `sequences.steps.extras`."""
         return {}
 
-    def start(self, device: torch.device | str = "cpu", peers: ProcessGroup = ProcessGroup()) -> Trainer:  # noqa: B008
-        capacity = -(-self.config.replay_size // peers.count)
+    def start(self, device: torch.device | str = "cpu", process_group: ProcessGroup = ProcessGroup()) -> Trainer:  # noqa: B008
+        capacity = -(-self.config.replay_size // process_group.count)
         place = device if self.replay_on_device else "cpu"
         self.replay = ReplayBuffer(capacity, self.layout.spec.turn_based, self.config.burn_in, place)
         count = self.gradient_steps
-        super().start(device, peers)
+        super().start(device, process_group)
         self.gradient_steps = count  # it stays on the CPU, since it is read at every step
         return self
 

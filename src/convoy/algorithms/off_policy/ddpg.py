@@ -29,25 +29,25 @@ class DDPG(ActorCritic):
     def exploration(config: DDPGConfig, env_steps: int) -> float:
         return config.noise(env_steps)
 
-    def next_value(self, frames: ObsBatch, env_steps: int | Tensor) -> Tensor:
-        action, _ = self.target_actors.act(frames, exploration=0.0)
+    def next_value(self, obs: ObsBatch, env_steps: int | Tensor) -> Tensor:
+        action, _ = self.target_actors.act(obs, exploration=0.0)
         if self.config.target_noise:  # so that the actors cannot profit from a narrow peak of the critics
             action = tuple(
                 self._blurred(it, len(p.choices)) for it, p in zip(action, self.layout.policies, strict=True)
             )
-        return lowest(q_values(self.target_critics, self.target_mixers, frames, action))
+        return lowest(q_values(self.target_critics, self.target_mixers, obs, action))
 
-    def actor_terms(self, frames: ObsBatch, taken: tuple[Tensor, ...], env_steps: int | Tensor) -> dict[str, Tensor]:
-        scores = self.actors.unroll(frames)
-        by_policy = zip(self.actors, scores, frames.action_mask, strict=True)
+    def actor_terms(self, obs: ObsBatch, taken: tuple[Tensor, ...], env_steps: int | Tensor) -> dict[str, Tensor]:
+        scores = self.actors.unroll(obs)
+        by_policy = zip(self.actors, scores, obs.action_mask, strict=True)
         action, probabilities, _ = zip(*(it.head.draw(own, mask, None) for it, own, mask in by_policy), strict=True)
         # Without a mixer, each agent improves its own action while its teammates keep the replayed ones.
-        (value,) = q_values([self.critics[0]], self.mixers, frames, taken, action, probabilities)
+        (value,) = q_values([self.critics[0]], self.mixers, obs, taken, action, probabilities)
         value = self.teams.spread(value) if self.mixers else value
         size = concat([own.square().mean(-1) for own in scores])  # large scores saturate tanh and softmax
         return {"loss": self.config.score_penalty * size - value}
 
     def _blurred(self, action: Tensor, choices: int) -> Tensor:
-        amounts = action[..., choices:]
-        noise = self.config.target_noise * torch.randn_like(amounts).clamp(-MOST_TARGET_NOISE, MOST_TARGET_NOISE)
-        return torch.cat([action[..., :choices], (amounts + noise).clamp(-1, 1)], dim=-1)
+        continuous = action[..., choices:]
+        noise = self.config.target_noise * torch.randn_like(continuous).clamp(-MOST_TARGET_NOISE, MOST_TARGET_NOISE)
+        return torch.cat([action[..., :choices], (continuous + noise).clamp(-1, 1)], dim=-1)

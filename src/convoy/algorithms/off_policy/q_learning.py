@@ -46,10 +46,10 @@ class ActionValues(TDTrainer):
         return super().update(rollout, env_steps) | {"epsilon": self.config.epsilon(env_steps)}
 
     @torch.no_grad()
-    def value(self, frames: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
-        """[L, B, X] the learned value of taking `action` in `frames` [L, B], in the rewards' own units."""
-        frames = self.normalised(frames)
-        value = _joint_value(self.actors, self.mixers, frames, self.actors.unroll(frames), action)
+    def value(self, obs: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
+        """[L, B, X] the learned value of taking `action` in `obs` [L, B], in the rewards' own units."""
+        obs = self.normalised(obs)
+        value = _joint_value(self.actors, self.mixers, obs, self.actors.unroll(obs), action)
         return self.value_level + self.reward_scale * value
 
 
@@ -66,26 +66,26 @@ class QLearning(ActionValues, OffPolicy):
 
     def loss_terms(self, sequences: Rollout, env_steps: int) -> dict[str, Tensor]:
         """The loss on sequences [L, B], together with those of the other learners."""
-        # On the CPU, the number of last frames varies, so they stay outside the compiled code.
+        # On the CPU, the number of last observations varies, so they stay outside the compiled code.
         last_value = self.last_values(sequences, self._greedy_value) if sequences.steps.reward.is_cpu else None
         return apply_loss(self, self._loss_inputs, (sequences, last_value), env_steps)
 
     def _loss_inputs(self, sequences: Rollout, last_value: Tensor | None) -> LossInputs:
-        frames = self.normalised(sequences.frames)
-        scores = self.actors.unroll(frames)  # by policy, [L + 1, B, n, F]
+        obs = self.normalised(sequences.frames)
+        scores = self.actors.unroll(obs)  # by policy, [L + 1, B, n, F]
         taken = [policy_scores[:-1] for policy_scores in scores]
-        value = _joint_value(self.actors, self.mixers, frames.at(slice(-1)), taken, sequences.steps.action)  # [L, B, X]
-        ahead = self._greedy_value(frames, scores)  # [L + 1, B, X]
+        value = _joint_value(self.actors, self.mixers, obs.at(slice(-1)), taken, sequences.steps.action)  # [L, B, X]
+        ahead = self._greedy_value(obs, scores)  # [L + 1, B, X]
         target, valued = self.td_targets(sequences, self._greedy_value, self.config.td_lambda, ahead, last_value)
-        full = sequences._replace(frames=frames).with_extras(value=value, target=target, valued=valued)
+        full = sequences._replace(frames=obs).with_extras(value=value, target=target, valued=valued)
         return LossInputs(QBatch, {"mean": (valued, (value, target))}, full)
 
     @torch.no_grad()
-    def _greedy_value(self, frames: ObsBatch, online_scores: list[Tensor] | None = None) -> Tensor:
+    def _greedy_value(self, obs: ObsBatch, online_scores: list[Tensor] | None = None) -> Tensor:
         """The target networks' value of the best legal actions, as the online networks rank them if `double_q`."""
-        scores = self.target_actors.unroll(frames)
-        ranks = (online_scores or self.actors.unroll(frames)) if self.config.double_q else scores
-        return _joint_value(self.target_actors, self.target_mixers, frames, scores, _best(self.actors, frames, ranks))
+        scores = self.target_actors.unroll(obs)
+        ranks = (online_scores or self.actors.unroll(obs)) if self.config.double_q else scores
+        return _joint_value(self.target_actors, self.target_mixers, obs, scores, _best(self.actors, obs, ranks))
 
 
 class PQN(ActionValues, MinibatchTrainer):
@@ -100,8 +100,8 @@ class PQN(ActionValues, MinibatchTrainer):
         self.update_reward_scale(rollout)
         rollout = self.with_afterlife(rollout, env_steps, self.config.epochs)
         target, valued = self.td_targets(rollout, self._greedy_value, self.config.td_lambda)
-        frames, steps = self.normalised(rollout.frames.at(slice(-1))), rollout.steps
-        batch = TrainBatch(frames, steps.action, steps.log_prob, torch.zeros_like(target), target, valued, steps.extras)
+        obs, steps = self.normalised(rollout.frames.at(slice(-1))), rollout.steps
+        batch = TrainBatch(obs, steps.action, steps.log_prob, torch.zeros_like(target), target, valued, steps.extras)
         return averaged(self.optimise(self.loss_terms(it, env_steps), env_steps) for it in self.minibatches(batch))
 
     def loss_terms(self, batch: TrainBatch, env_steps: int) -> dict[str, Tensor]:
@@ -111,17 +111,17 @@ class PQN(ActionValues, MinibatchTrainer):
         value = _joint_value(self.actors, self.mixers, batch.frames, self.actors.unroll(batch.frames), batch.action)
         return LossInputs(QBatch, {"mean": (batch.valued, (value, batch.value_target))}, batch.with_extras(value=value))
 
-    def _greedy_value(self, frames: ObsBatch) -> Tensor:
-        scores = self.actors.unroll(frames)
-        return _joint_value(self.actors, self.mixers, frames, scores, _best(self.actors, frames, scores))
+    def _greedy_value(self, obs: ObsBatch) -> Tensor:
+        scores = self.actors.unroll(obs)
+        return _joint_value(self.actors, self.mixers, obs, scores, _best(self.actors, obs, scores))
 
 
-def _best(actors: Actors, frames: ObsBatch, scores: list[Tensor]) -> tuple[Tensor, ...]:
-    return tuple(it.head.best(own, mask) for it, own, mask in zip(actors, scores, frames.action_mask, strict=True))
+def _best(actors: Actors, obs: ObsBatch, scores: list[Tensor]) -> tuple[Tensor, ...]:
+    return tuple(it.head.best(own, mask) for it, own, mask in zip(actors, scores, obs.action_mask, strict=True))
 
 
 def _joint_value(
-    actors: Actors, mixers: TeamMixers | None, frames: ObsBatch, scores: list[Tensor], action: tuple[Tensor, ...]
+    actors: Actors, mixers: TeamMixers | None, obs: ObsBatch, scores: list[Tensor], action: tuple[Tensor, ...]
 ) -> Tensor:
     """[..., X]"""
 
@@ -130,6 +130,4 @@ def _joint_value(
 
     if mixers is None:
         return by_agent(action)
-    return mixers(
-        by_agent(action), frames, by_agent(_best(actors, frames, scores)) if mixers.sees_actions else None, action
-    )
+    return mixers(by_agent(action), obs, by_agent(_best(actors, obs, scores)) if mixers.sees_actions else None, action)

@@ -39,19 +39,19 @@ class SAC(ActorCritic):
         for turn in turns(self, torch.Generator().manual_seed(int(self.gradient_steps))):
             yield actor_optimiser(turn.policy), turn.whose
 
-    def next_value(self, frames: ObsBatch, env_steps: int | Tensor) -> Tensor:
-        value, entropy = self._value_and_entropy(self.target_critics, frames)
-        bonus = self.temperature(env_steps) * masked(frames.acting, entropy)
+    def next_value(self, obs: ObsBatch, env_steps: int | Tensor) -> Tensor:
+        value, entropy = self._value_and_entropy(self.target_critics, obs)
+        bonus = self.temperature(env_steps) * masked(obs.acting, entropy)
         if self.config.reward == "team":  # the entropy of the joint policy
             bonus = self.teams.spread(self.teams.total(bonus))
         return value + bonus
 
-    def actor_terms(self, frames: ObsBatch, taken: tuple[Tensor, ...], env_steps: int | Tensor) -> dict[str, Tensor]:
-        value, entropy = self._value_and_entropy(self.critics, frames)
+    def actor_terms(self, obs: ObsBatch, taken: tuple[Tensor, ...], env_steps: int | Tensor) -> dict[str, Tensor]:
+        value, entropy = self._value_and_entropy(self.critics, obs)
         temperature = self.temperature(env_steps)
         loss = -value - temperature.detach() * entropy
         if self.config.temperature == "auto":  # it rises while the entropy is below its target; the term's value is 0
-            log_temperature, surplus = self._log_temperature(), entropy.detach() - self._target_entropy(frames)
+            log_temperature, surplus = self._log_temperature(), entropy.detach() - self._target_entropy(obs)
             loss = loss + (log_temperature - log_temperature.detach()) * surplus
         return {"loss": loss, "entropy": entropy, "temperature": (temperature * self.reward_scale).expand_as(loss)}
 
@@ -64,18 +64,18 @@ class SAC(ActorCritic):
     def _log_temperature(self) -> Tensor:
         return concat([it.expand(p.size) for it, p in zip(self.log_temperatures, self.layout.policies, strict=True)])
 
-    def _value_and_entropy(self, critics: nn.ModuleList, frames: ObsBatch) -> tuple[Tensor, Tensor]:
+    def _value_and_entropy(self, critics: nn.ModuleList, obs: ObsBatch) -> tuple[Tensor, Tensor]:
         """Both [L, B, N], when all agents draw from their present policies. A gradient reaches an agent's own draw."""
-        by_policy = zip(self.actors, self.actors.unroll(frames), frames.action_mask, strict=True)
+        by_policy = zip(self.actors, self.actors.unroll(obs), obs.action_mask, strict=True)
         draws = [actor.head.draw(scores, mask, actor.head.uniform_noise(scores)) for actor, scores, mask in by_policy]
         action, probabilities, entropy = zip(*draws, strict=True)
         theirs = [each.detach() for each in action]
-        return lowest(q_values(critics, None, frames, theirs, action, probabilities)), concat(entropy)
+        return lowest(q_values(critics, None, obs, theirs, action, probabilities)), concat(entropy)
 
-    def _target_entropy(self, frames: ObsBatch) -> Tensor:
-        """[L, B, N] -1 for each amount, and `algo.target_entropy` of the most that the legal options allow."""
+    def _target_entropy(self, obs: ObsBatch) -> Tensor:
+        """[L, B, N] -1 for each continuous action, and `algo.target_entropy` of the most that legal options allow."""
         targets = []
-        for actor, policy, mask in zip(self.actors, self.layout.policies, frames.action_mask, strict=True):
+        for actor, policy, mask in zip(self.actors, self.layout.policies, obs.action_mask, strict=True):
             most = sum(options.sum(-1).clamp(min=1).log() for options in mask.split(policy.choices or [0], -1))
-            targets.append(self.config.target_entropy * most - actor.head.real_amounts.sum(-1))
+            targets.append(self.config.target_entropy * most - actor.head.real_continuous.sum(-1))
         return concat(targets)

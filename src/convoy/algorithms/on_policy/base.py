@@ -45,7 +45,7 @@ class OnPolicy(MinibatchTrainer):
         self._skips_who_waits = layout.spec.turn_based and config.reward == "own" and stand_alone
 
     def learn_from(self, batch: TrainBatch, env_steps: int) -> Iterator[dict[str, Tensor]]:
-        """Take the iteration's gradient steps on `batch` [T, E], and yield the figures of each."""
+        """Take the iteration's gradient steps on `batch` [T, E], and yield the metrics of each."""
         raise NotImplementedError
 
     @property
@@ -96,13 +96,13 @@ class OnPolicy(MinibatchTrainer):
         unexplained, variance = (_centred(it, valued, self.peers.total)[1] for it in (returns - value[:-1], returns))
         return batch, {"explained_variance": torch.where(variance > 0, 1 - unexplained / variance, torch.nan)}
 
-    def advantages(self, frames: ObsBatch, action: tuple[Tensor, ...], gae: Tensor) -> Tensor:
+    def advantages(self, obs: ObsBatch, action: tuple[Tensor, ...], gae: Tensor) -> Tensor:
         """[T, E, N] in the rewards' own units, before they are standardised."""
         return gae
 
-    def without_those_who_wait(self, frames: ObsBatch) -> ObsBatch:
+    def without_those_who_wait(self, obs: ObsBatch) -> ObsBatch:
         """In a game of turns, networks that see one agent at a time need rows only for the players who move."""
-        return frames._replace(alive=frames.acting) if self._skips_who_waits else frames
+        return obs._replace(alive=obs.acting) if self._skips_who_waits else obs
 
     def in_rewards_units(self, value: Tensor) -> Tensor:
         """From the critic's normalised values [..., N]."""
@@ -146,36 +146,36 @@ class OnPolicy(MinibatchTrainer):
         reward, ends, decisions = torch.cat(by_policy, dim=1)
         return steady_value(reward / decisions.clamp(min=1), ends / decisions.clamp(min=1), self.config.gamma)
 
-    def _first_log_prob(self, frames: ObsBatch, steps: Steps) -> Tensor:
+    def _first_log_prob(self, obs: ObsBatch, steps: Steps) -> Tensor:
         """[T, E, N] log-probabilities under the current weights.
 
         Carried decisions were sampled before the last update, and with `algo.lag` all were.
         """
         if self.config.lag:
-            return torch.where(frames.acting, self.in_parts(self.actors.log_prob_by_step, frames, steps.action), 0.0)
+            return torch.where(obs.acting, self.in_parts(self.actors.log_prob_by_step, obs, steps.action), 0.0)
         if not self.layout.spec.turn_based:
             return steps.log_prob
         rows = slice(self.layout.size)
-        again, _ = self.actors.evaluate_actions(frames.at(rows), tuple(action[rows] for action in steps.action))
+        again, _ = self.actors.evaluate_actions(obs.at(rows), tuple(action[rows] for action in steps.action))
         log_prob = steps.log_prob.clone()
-        log_prob[rows] = torch.where(steps.carried[rows, :, None] & frames.acting[rows], again, log_prob[rows])
+        log_prob[rows] = torch.where(steps.carried[rows, :, None] & obs.acting[rows], again, log_prob[rows])
         return log_prob
 
-    def in_parts(self, function: Callable[..., Tensor], frames: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
+    def in_parts(self, function: Callable[..., Tensor], obs: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
         """`function` of both [T, E], in stretches of time no larger than a minibatch."""
-        return in_parts(function, (frames, action), 0, -(-len(frames.alive) // self.config.minibatches))
+        return in_parts(function, (obs, action), 0, -(-len(obs.alive) // self.config.minibatches))
 
-    def _value(self, frames: ObsBatch, action: tuple[Tensor, ...] | None = None) -> Tensor:
+    def _value(self, obs: ObsBatch, action: tuple[Tensor, ...] | None = None) -> Tensor:
         """[..., N] in the rewards' own units. Where no action was taken, the policies draw one."""
-        if not frames.alive.numel():
-            return frames.alive.float()
+        if not obs.alive.numel():
+            return obs.alive.float()
         if action is None:
-            by_policy = zip(self.actors, frames.obs, frames.action_mask, frames.memory, strict=True)
+            by_policy = zip(self.actors, obs.obs, obs.action_mask, obs.memory, strict=True)
             action = tuple(
-                actor.act(obs, memory, mask, frames.acting[..., actor.span], 1.0)[0]
-                for actor, obs, mask, memory in by_policy
+                actor.act(policy_obs, memory, mask, obs.acting[..., actor.span], 1.0)[0]
+                for actor, policy_obs, mask, memory in by_policy
             )
-        return self.in_rewards_units(self.critic(frames, action))
+        return self.in_rewards_units(self.critic(obs, action))
 
 
 def balanced(advantage: Tensor, real: Tensor, episode_end: Tensor) -> Tensor:

@@ -18,20 +18,20 @@ class COMA(PPO):
     needs_q_critic = True
 
     def __init__(self, layout: Layout, model: ModelConfig, config: A2CConfig) -> None:
-        if any(policy.amounts for policy in layout.policies):
+        if any(policy.continuous for policy in layout.policies):
             raise Refusal(f"algo={config.name} sums over an agent's actions, so they must be discrete. Use algo=maa2c.")
         if config.lag:
             raise Refusal(f"algo={config.name} values the actions of the policy that sampled them. Use algo.lag=0.")
         super().__init__(layout, model, config)
         require_counterfactual(self.critic)
 
-    def advantages(self, frames: ObsBatch, action: tuple[Tensor, ...], gae: Tensor) -> Tensor:
-        return self.in_parts(self._counterfactual_advantages, frames, action)
+    def advantages(self, obs: ObsBatch, action: tuple[Tensor, ...], gae: Tensor) -> Tensor:
+        return self.in_parts(self._counterfactual_advantages, obs, action)
 
-    def _counterfactual_advantages(self, frames: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
-        shape = frames.alive.shape
-        frames, action = cut((frames, action), len(frames.alive), 1)  # each step from its own recorded memory
-        by_policy = zip(self.actors, self.actors.unroll(frames), frames.action_mask, strict=True)
+    def _counterfactual_advantages(self, obs: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
+        shape = obs.alive.shape
+        obs, action = cut((obs, action), len(obs.alive), 1)  # each step from its own recorded memory
+        by_policy = zip(self.actors, self.actors.unroll(obs), obs.action_mask, strict=True)
         probabilities = [actor.head.probabilities(scores, mask) for actor, scores, mask in by_policy]
-        taken, baseline = self.critic(frames, action), self.critic(frames, action, probabilities=probabilities)
+        taken, baseline = self.critic(obs, action), self.critic(obs, action, probabilities=probabilities)
         return (self.in_rewards_units(taken) - self.in_rewards_units(baseline)).view(shape)

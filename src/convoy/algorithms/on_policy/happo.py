@@ -50,11 +50,11 @@ class HAPPO(PPO):
 
     def _evaluated(self, batch: TrainBatch, policy: int, whose: Tensor) -> tuple[Tensor, ...]:
         """The log-probability and the entropy [L, B, N], which mean something only for the agent `whose` turn it is."""
-        actor, frames = list(self.actors)[policy], batch.frames
-        acting, first = frames.acting[..., actor.span], frames.first[..., actor.span]
+        actor, obs = list(self.actors)[policy], batch.frames
+        acting, first = obs.acting[..., actor.span], obs.first[..., actor.span]
         rows = rows_of(acting & whose[actor.span]) if actor.independent else None
-        scores = actor.unroll(frames.obs[policy], frames.memory[policy], acting, first, rows)
-        own = actor.head.evaluate_actions(scores, actor.legal(frames.action_mask[policy], acting), batch.action[policy])
+        scores = actor.unroll(obs.obs[policy], obs.memory[policy], acting, first, rows)
+        own = actor.head.evaluate_actions(scores, actor.legal(obs.action_mask[policy], acting), batch.action[policy])
         return tuple(torch.nn.functional.pad(each, (actor.span.start, len(whose) - actor.span.stop)) for each in own)
 
     def _actor_inputs(self, batch: TrainBatch, policy: int, whose: Tensor) -> LossInputs:

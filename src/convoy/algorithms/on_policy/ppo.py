@@ -33,9 +33,9 @@ class PPO(OnPolicy):
         return apply_loss(self, self._loss_inputs, (batch,), env_steps)
 
     def _loss_inputs(self, batch: TrainBatch) -> LossInputs:
-        frames = self.without_those_who_wait(batch.frames)
-        log_prob, entropy = self.actors.evaluate_actions(frames, batch.action)  # each [L, B, N]
-        return loss_inputs(batch, log_prob, entropy, self.critic(frames, batch.action))
+        obs = self.without_those_who_wait(batch.frames)
+        log_prob, entropy = self.actors.evaluate_actions(obs, batch.action)  # each [L, B, N]
+        return loss_inputs(batch, log_prob, entropy, self.critic(obs, batch.action))
 
 
 def loss_inputs(batch: TrainBatch, log_prob: Tensor, entropy: Tensor, value: Tensor) -> LossInputs:

@@ -24,7 +24,7 @@ class PPOBatch(NamedTuple):
 
 
 class PolicyGradientLoss(nn.Module):
-    """Returns `loss`, which is minimised, and any other figures to log.
+    """Returns `loss`, which is minimised, and any other metrics to log.
 
     Your own loss takes `config`, then its YAML keys. It can leave out the last two parameters of `forward`.
     """

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from gymnasium import spaces
 
-from convoy.adapters.build import EnvRecipe
+from convoy.adapters.build import EnvFactory
 from convoy.adapters.random_actions import random_controller
 from convoy.cluster.processes import called
 from convoy.config.stock import ActionKind, StockConfig
@@ -44,8 +44,8 @@ def checked(general: Plan) -> StockPlan:
     obeys_masks = not plan.algo.ignore_masks and _has_masks(plan)
     if obeys_masks and not plan.algo.masked_module:
         raise Refusal(
-            f"{plan.recipe.name} gives action masks, which algo={plan.algo.name} would ignore. Use algo=rllib_ppo, "
-            "or algo.ignore_masks=true if the environment accepts illegal actions."
+            f"{plan.env_factory.name} gives action masks, which algo={plan.algo.name} would ignore. "
+            "Use algo=rllib_ppo, or algo.ignore_masks=true if the environment accepts illegal actions."
         )
     plan = replace(plan, obeys_masks=obeys_masks)
     policies = plan.translation().policies
@@ -71,11 +71,11 @@ def _check_model(plan: StockPlan) -> None:
 
 
 def _check_copies(plan: StockPlan) -> None:
-    copies, runners = plan.shares.copies, plan.shares.runners
-    if runners and copies % runners:
-        fewer = max(count for count in range(1, runners) if copies % count == 0)
+    num_envs, runners = plan.shares.num_envs, plan.shares.runners
+    if runners and num_envs % runners:
+        fewer = max(count for count in range(1, runners) if num_envs % count == 0)
         raise Refusal(
-            f"RLlib gives every runner as many copies, and {copies} do not divide among cluster.runners={runners}. "
+            f"RLlib gives every runner as many copies, and {num_envs} do not divide among cluster.runners={runners}. "
             f"Use cluster.runners={fewer}, or change env.copies."
         )
 
@@ -99,7 +99,7 @@ def _check_actions(plan: StockPlan, policy: PolicySpaces) -> None:
 
 def _action_kind(policy: PolicySpaces, members: list[spaces.Space]) -> ActionKind:
     if choices := policy.layout.choices:
-        return "mixed" if policy.layout.amounts else "discrete" if len(choices) == 1 else "multi_discrete"
+        return "mixed" if policy.layout.continuous else "discrete" if len(choices) == 1 else "multi_discrete"
     boxes = [leaf for member in members for _, leaf in leaf_spaces(member) if isinstance(leaf, spaces.Box)]
     return "box" if all(box.is_bounded() for box in boxes) else "unbounded_box"
 
@@ -126,11 +126,11 @@ def _fit_observations(plan: StockPlan, policy: PolicySpaces) -> list[str]:
 def _has_masks(plan: Plan) -> bool:
     if not any(map(choice_sizes, plan.spec.action_spaces)):
         return False
-    return called(_shows_masks, plan.recipe, apart=plan.recipe.one_per_process)
+    return called(_shows_masks, plan.env_factory, apart=plan.env_factory.one_per_process)
 
 
-def _shows_masks(recipe: EnvRecipe) -> bool:
-    with borrowed_globals([0]), closing(recipe.batch(1, state=False)) as env:
+def _shows_masks(env_factory: EnvFactory) -> bool:
+    with borrowed_globals([0]), closing(env_factory.batch(1, state=False)) as env:
         control, step = random_controller(env.spec, [0]), env.reset([0])
         for _ in range(STEPS_TO_FIND_MASKS):
             if any(mask is not None for mask in step.sight.action_mask or ()):

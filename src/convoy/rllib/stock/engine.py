@@ -77,10 +77,10 @@ class StockEngine:
         self.mid_update = False
         collected = self.algorithm.env_runner_group.foreach_env_runner(lambda runner: runner.collect())
         episodes = [episode for _, ended in collected for episode in ended]
-        figures = _figures(result.get("learners", {}))
+        metrics = _metrics(result.get("learners", {}))
         if self.plan.config.cluster.gpus_per_learner:
-            figures[devices.PEAK_MEMORY] = self._about_the_device(devices.peak_memory)
-        return Iteration(sum(steps for steps, _ in collected), episodes, figures)
+            metrics[devices.PEAK_MEMORY] = self._about_the_device(devices.peak_memory)
+        return Iteration(sum(steps for steps, _ in collected), episodes, metrics)
 
     def save_policy(self, folder: Path) -> None:
         modules = self.algorithm.env_runner.module
@@ -88,7 +88,7 @@ class StockEngine:
         saved.save(folder, self.plan, modules)
 
     def save_learner(self, folder: Path) -> None:
-        self.algorithm.metrics.stats.pop("replay_buffer", None)  # RLlib cannot save figures by integer agent ids
+        self.algorithm.metrics.stats.pop("replay_buffer", None)  # RLlib cannot save metrics by integer agent ids
         self.algorithm.save_to_path(folder.absolute() / CHECKPOINT)
 
     def restore(self, folder: Path, env_steps: int) -> None:
@@ -139,7 +139,7 @@ class StockEngine:
             replay.rng = np.random.default_rng(derive(self.plan.config.seed, Stream.UPDATES, env_steps))
 
 
-def _figures(by_module: dict[str, dict[str, Any]]) -> dict[str, float]:
+def _metrics(by_module: dict[str, dict[str, Any]]) -> dict[str, float]:
     """Losses and the like under RLlib's names, each the mean over the policies."""
     values = defaultdict(list)
     for module_id, results in by_module.items():

@@ -29,14 +29,14 @@ class TranslatedEnv(BatchEnv):
         # Policies with equal spaces make one kind.
         self._members = [[it for it in policies if it.layout.span.start in kind.slots] for kind in self.spec.kinds]
         self._tracker = EpisodeTracker(1, len(seats), plan.paid_alike)
-        self.recipe = plan.recipe  # the runner gives it its place
+        self.env_factory = plan.env_factory  # the runner gives it its place
         self.steps = 0  # these two since the runner last collected them
         self.episodes: list[Episode] = []
 
     @cached_property
     def _env(self) -> BatchEnv:
         """The environment. It is built at the first reset, so that its errors surface in sampling like any other."""
-        return self.recipe.batch(1, state=False)
+        return self.env_factory.batch(1, state=False)
 
     def reset(self, seeds: Sequence[int]) -> Step:
         self._tracker.close(0, {})
@@ -62,7 +62,7 @@ class TranslatedEnv(BatchEnv):
     def _translated(self, step: Step) -> Step:
         if not (self.plan.obeys_masks or self.plan.algo.ignore_masks) and forbids_something(step.sight):
             raise Refusal(
-                f"{self.plan.recipe.name} gave an action mask only late, when RLlib's networks were built without. "
+                f"{self.plan.env_factory.name} gave an action mask late, and RLlib's networks were built without. "
                 "Give masks from the first step, or use algo=ppo."
             )
         order = self.translation.layout.order

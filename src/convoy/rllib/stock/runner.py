@@ -26,8 +26,8 @@ class StockRunner(MultiAgentEnvRunner):
         self.resumed_at = 0  # env steps
         self.sampling = False  # stays true if sampling is cut short
         self._heartbeat: Callable[[], None] = lambda: None
-        for copy, env in enumerate(self._copies()):
-            env.recipe = env.recipe.at(worker=self.worker_index, first_copy=copy)
+        for env_id, env in enumerate(self._copies()):
+            env.env_factory = env.env_factory.at(worker=self.worker_index, first_copy=env_id)
 
     def sample(self, **arguments: Any) -> Any:
         self.sampling = True
@@ -65,8 +65,8 @@ class StockRunner(MultiAgentEnvRunner):
         if seed is None:
             return self.env.reset()
         run_seed, number = self.plan.config.seed, max(self.worker_index - 1, 0)
-        copies = self.plan.shares.copies_of(number)
-        seeds = [derive(run_seed, Stream.TRAINING_EPISODES, copy, self.resumed_at) for copy in copies]
+        env_ids = self.plan.shares.env_ids(number)
+        seeds = [derive(run_seed, Stream.TRAINING_EPISODES, env_id, self.resumed_at) for env_id in env_ids]
         seed_globals(seeds)
         torch.default_generator.manual_seed(derive(run_seed, Stream.ACTIONS, number, self.resumed_at))
         return self.env.reset(seed=seeds)

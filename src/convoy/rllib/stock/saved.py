@@ -94,7 +94,7 @@ class SavedModules:
         self.translation = Translation(Layout(self.spec, self.grouping), model, saved["obeys_masks"])
         self.modules = _unpickle(folder.absolute() / MODULES)
 
-    def controller(self, copies: int, greedy: bool) -> Controller:
+    def controller(self, num_envs: int, greedy: bool) -> Controller:
         translation = self.translation
         return lambda step: translation.env_actions([self._act(it, step, greedy) for it in translation.policies])
 

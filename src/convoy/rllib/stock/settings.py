@@ -68,7 +68,7 @@ def algorithm_config(plan: StockPlan) -> AlgorithmConfig:
     config.environment(normalize_actions=False, clip_actions=False)  # the translation scales and clips
     config.env_runners(
         num_env_runners=shares.runners,
-        num_envs_per_env_runner=shares.copies // max(shares.runners, 1),
+        num_envs_per_env_runner=shares.num_envs // max(shares.runners, 1),
         rollout_fragment_length=shares.steps,
         create_local_env_runner=True,
         sample_timeout_s=None,  # limits.hang_seconds is the limit

@@ -1,6 +1,6 @@
 """Any environment's spaces as the few that RLlib's default networks take, and their actions back again.
 
-Axes: E copies, n agents of one policy, F options of all its choices, K choices, C amounts.
+Axes: E copies, n agents of one policy, F options of all its choices, K discrete and C continuous actions.
 """
 
 from collections.abc import Sequence
@@ -51,11 +51,11 @@ class PolicySpaces:
 
     @property
     def action_space(self) -> Space[Any]:
-        choices, amounts = self.layout.choices, spaces.Box(-1, 1, (self.layout.amounts,))
+        choices, continuous = self.layout.choices, spaces.Box(-1, 1, (self.layout.continuous,))
         if not choices:
-            return amounts
+            return continuous
         discrete = spaces.Discrete(choices[0]) if len(choices) == 1 else spaces.MultiDiscrete(list(choices))
-        return spaces.Tuple([discrete, amounts]) if self.layout.amounts else discrete
+        return spaces.Tuple([discrete, continuous]) if self.layout.continuous else discrete
 
     def observations(self, sight: Sight) -> NDArray[np.float32]:
         """[E, n, ...] in `observation_space`."""
@@ -64,10 +64,10 @@ class PolicySpaces:
             image = np.moveaxis(obs, 2, -1) if channels_first(space) else obs.reshape(*obs.shape[:4], -1)
             return image.astype(np.float32) * _scale(space)
         parts: list[NDArray[Any]] = [_features(leaf_at(obs, path), leaf) for path, leaf in leaf_spaces(space)]
-        copies = len(parts[0])
-        parts.append(self._ids[None].repeat(copies, axis=0))
+        num_envs = len(parts[0])
+        parts.append(self._ids[None].repeat(num_envs, axis=0))
         if self.masked_options:
-            parts.append(self.layout.action_mask(sight, copies))
+            parts.append(self.layout.action_mask(sight, num_envs))
         return np.concatenate(parts, axis=2, dtype=np.float32)
 
 
