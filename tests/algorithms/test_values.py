@@ -75,7 +75,7 @@ def test_an_agent_quits_only_if_that_really_pays(dead, best):
     """Undiscounted, 0.75 would beat the 0.54 of staying. Lost at a cut, 1.4 would not."""
     batch = 32 * (21 if dead < 1 else 8)
     lab = Lab(*trap("Pension", dead=dead), *SHORT_ROLLOUTS, f"algo.batch_size={batch}", "algo.minibatches=1")
-    for _ in range(40 if dead < 1 else 90):
+    for _ in range(90):
         lab.iterate()
     assert lab.greedy(1)["return"] == pytest.approx(best)
 
