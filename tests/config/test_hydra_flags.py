@@ -81,7 +81,8 @@ def test_the_info_is_hydras_with_the_config_that_would_run(project, printed):
 
 
 def test_hydra_gives_its_own_help(printed):
-    assert "--config-dir,-cd" in printed("--hydra-help")
+    # In a process of its own, since Hydra sets up logging for it, which closes the streams that pytest captures.
+    assert "--config-dir,-cd" in subprocess.check_output([sys.executable, "-m", "convoy", "--hydra-help"], text=True)
     assert printed("--version") == f"Hydra {hydra.__version__}\n"
 
 

@@ -123,7 +123,7 @@ def test_replay_keeps_the_newest_sequences_with_their_own_last_frames():
         lab.trainer.replay.add(rollout)
         added += [rollout.columns(torch.tensor([copy])) for copy in range(2)]
     kept = lab.trainer.replay.contents()
-    assert kept.copies == 5
+    assert kept.num_envs == 5
     for age, expected in enumerate(added[-5:]):
         assert (expected.steps.last_row != NO_LAST).any()
         torch.testing.assert_close(kept.columns(torch.tensor([age])), expected, rtol=0, atol=0)
