@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -61,3 +62,9 @@ def own_project(tmp_path, monkeypatch):
     monkeypatch.setattr(locations, "project_root", lambda: tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
     return tmp_path
+
+
+def pytest_collection_finish():
+    """All libraries are imported by now. Without this, each full collection of garbage would walk through them."""
+    gc.freeze()
+    gc.set_threshold(20_000)

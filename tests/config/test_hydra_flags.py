@@ -168,6 +168,7 @@ def test_a_hydra_application_that_calls_us_keeps_its_own_hydra(project, own_conf
         assert GlobalHydra.instance().config_loader().get_group_options("algo") == ["mine"]
 
 
+@pytest.mark.slow
 def test_a_sweeps_job_has_the_flags(project, capfd):
     assert cli.main(["-m", "-cd", "extra", "-cn", "study", "mode=check", "hydra.sweep.dir=sweep"]) == 0
     assert "env=two_step wrappers=none grouping=shared algo=mine" in capfd.readouterr().out

@@ -90,6 +90,7 @@ def test_the_same_actions_on_a_thousand_observations(trained, algo, model, actio
         assert (np.min(taken["left"]), np.max(taken["left"])) == (-3, 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [
@@ -103,6 +104,7 @@ def test_other_spaces(trained, overrides):
     compare(trained(*overrides), 100)
 
 
+@pytest.mark.slow
 def test_the_example_plays_an_episode_without_torch_ray_or_convoy(trained):
     run = trained("env=cartpole", "env.n_agents=2", "grouping=independent", "eval.episodes=1")
     folder, final = export([f"run_dir='{run}'"]), json.loads((run / "summary.json").read_text())["eval"]

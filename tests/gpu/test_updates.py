@@ -21,6 +21,7 @@ def after_an_update(lab, device, rollout):
     return metrics, trainer.optimiser.gradient.cpu(), trainer.snapshot()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", OURS, ids=short)
 def test_an_update_gives_the_cpus_losses_gradient_and_weights(case, gpu, monkeypatch):
     overrides = case.split()
@@ -76,6 +77,7 @@ def test_a_replay_in_main_memory_gives_the_gpu_one_shape_and_the_cpus_update(alg
     assert metrics == pytest.approx(cpu_figures, rel=1e-3, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case",
     [

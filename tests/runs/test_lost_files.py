@@ -124,6 +124,7 @@ class TermAt(convoy.Callback):
             signal.raise_signal(signal.SIGTERM)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("iteration", [2, 3])
 def test_an_evaluation_that_a_signal_cut_short_is_made_up_for(iteration, tmp_path):
     keys = "algo.batch_size=512", "env.copies=8", "eval.every_env_steps=1024", "eval.selection_episodes=4"

@@ -117,6 +117,7 @@ def test_a_logged_in_user_gets_the_mode_that_wandbs_own_command_has_set(tmp_path
     assert server == []
 
 
+@pytest.mark.slow
 def test_it_asks_for_no_key_even_on_a_terminal(tmp_path):
     script = (
         "import convoy, pathlib; from convoy.config.schema import validate; from convoy.runs.tracking import Tracker;"

@@ -148,6 +148,8 @@ def test_checking_and_training_leave_the_users_outputs_alone(make_env, town):
 def test_a_sumocfg_from_windows(make_env, town):
     town.crossroads(name="nets/cross.net.xml")
     routes = town.routes(town.flow("left", "right", 9)).name
-    assert make_env(sumocfg=town.config(net_file=r"nets\cross.net.xml", route_files=routes)).spec.agents == ["A0"]
+    env = make_env(sumocfg=town.config(net_file=r"nets\cross.net.xml", route_files=routes))
+    assert env.spec.agents == ["A0"]
+    env.close()
     with pytest.raises(Refusal, match="a path on Windows"):
         make_env(sumocfg=town.config(net_file=r"C:\town\cross.net.xml", route_files=routes))
