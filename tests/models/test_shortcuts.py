@@ -6,6 +6,7 @@ from gymnasium import spaces
 
 from convoy.models import critics, stacks
 from convoy.models import policies as actors
+from convoy.models.layers import Tanh
 from convoy.models.player import Player
 from convoy.models.rows import equal_rows_of, rows_of
 from convoy_envs.batch_env import EnvSpec
@@ -119,3 +120,12 @@ def test_only_neighbours_of_one_shape_are_stacked():
 def test_each_policy_gets_as_many_rows_and_all_of_its_own():
     present = torch.tensor([[0, 1, 0, 1, 0], [0, 0, 0, 0, 1], [0, 0, 0, 0, 0]]).bool()
     assert equal_rows_of(present).places.tolist() == [1, 3, 5, 9, 10, 11]
+
+
+def test_tanh_and_its_gradient(monkeypatch):
+    monkeypatch.setattr("convoy.models.layers.SLOW_TANH", True)
+    values = torch.cat([torch.linspace(-20, 20, 10_001), torch.tensor([-1e30, 1e30])]).requires_grad_()
+    result, exact = Tanh()(values), values.double().tanh()
+    result.sum().backward()
+    torch.testing.assert_close(result.double(), exact, atol=2e-7, rtol=0)
+    torch.testing.assert_close(values.grad.double(), 1 - exact.square(), atol=5e-7, rtol=0)
