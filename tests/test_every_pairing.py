@@ -57,6 +57,7 @@ def test_an_update_goes_the_right_way(pairing):
     (check_policy_gradient if is_ppo else check_q_learning)(lab.trainer, rollout)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "policies", "notes"),
     [

@@ -61,6 +61,7 @@ def test_what_is_no_device_is_refused(device):
         convoy.compose(f"cluster.device='{device}'")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.backends.cuda.is_built(), reason="the allocation need not fail")
 @pytest.mark.parametrize("algo", ["ppo", "rllib_ppo"])
 def test_with_a_pretended_gpu_a_run_gets_to_the_first_allocation(algo, pretend, tmp_path):

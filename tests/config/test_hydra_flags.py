@@ -174,6 +174,7 @@ def test_a_sweeps_job_has_the_flags(project, capfd):
     assert "env=two_step wrappers=none grouping=shared algo=mine" in capfd.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_run_resumes_with_or_without_the_flags_but_not_with_another_named_config(project, printed):
     run = project / "run"
     printed(f"-cd extra -cn study eval.episodes=0 stop.iterations=1 run_dir={run}")

@@ -72,6 +72,7 @@ def test_a_slip_in_an_experiment_is_refused(text, said, own_conf, capsys):
     assert said in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_check_neither_builds_networks_that_would_not_fit_nor_imports_ray():
     code = (
         "import resource, sys; from convoy import cli;"

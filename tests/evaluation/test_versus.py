@@ -101,6 +101,7 @@ def test_probabilities_do_not_advance_the_memory(trained):
     assert first.tolist() == again.tolist() != policy.probabilities(seen)[policy.agents[0]].tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["ppo", "iql"])
 def test_fixed_opponents_teach_a_best_response(algo, hands, tmp_path):
     keys = [f"algo={algo}", "opponents=fixed", f"opponents.runs=[{hands}/scissors]", "algo.lr=0.02", "model.hidden=[8]"]

@@ -82,6 +82,7 @@ def compare(run, count, masks=False):
     return taken
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algo", "model", "actions"), EVERY_CASE if os.environ.get("EVERY_EXPORT") else SOME_CASES)
 def test_the_same_actions_on_a_thousand_observations(trained, algo, model, actions):
     run = trained(*toy(*ACTIONS[actions]), f"algo={algo}", f"model={model}", "algo.lr=0.03")

@@ -24,6 +24,7 @@ def copy(tmp_path, monkeypatch):
     return folder
 
 
+@pytest.mark.slow
 def test_a_submitted_run_goes_on_outside_the_copy_and_later_jobs_find_it_there(copy, tmp_path):
     kept = tmp_path / "home/convoy_jobs/runs/a"
     train(tmp_path / "a", "stop.iterations=1")

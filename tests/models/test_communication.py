@@ -53,6 +53,7 @@ def test_no_weight_depends_on_the_number_of_agents(model):
     assert {name: it.shape for name, it in three.items()} == {name: it.shape for name, it in six.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", ["model=agent_attention", "model=gnn", "model=gru model.agent_id=false algo=qmix"])
 def test_a_run_with_three_agents_is_evaluated_with_six(keys, trained):
     run = trained("env=cartpole", "env.n_agents=3", *keys.split())

@@ -53,6 +53,7 @@ def update_both(first, second):
     return [engine.algorithm.on_learners(ConvoyLearner.update, [(rollout, 192)]) for engine in (first, second)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", SETTINGS)
 def test_the_state_and_the_next_update_are_identical_after_a_save_and_a_load(algo, engine_for, tmp_path):
     trained, loaded = engine_for(*SETTINGS[algo]), engine_for(*SETTINGS[algo])

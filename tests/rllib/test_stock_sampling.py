@@ -73,6 +73,7 @@ def test_an_image_goes_to_the_cnn_scaled():
     assert np.unique(seen).tolist() == [0, 1]
 
 
+@pytest.mark.slow
 def test_episodes_follow_from_the_seed_and_differ_after_a_resume():
     def openings(seed, resumed_at=0):
         runner = runner_for("algo=rllib_ppo", "env.copies=2", f"seed={seed}")

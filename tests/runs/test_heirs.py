@@ -19,6 +19,7 @@ def actions_of(folder):
     return policy.act(dict.fromkeys(policy.agents, np.ones(2, np.float32)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("saved", "agents", "keys", "new"),
     [

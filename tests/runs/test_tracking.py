@@ -60,6 +60,7 @@ def read_back(run_dir):
     return runs
 
 
+@pytest.mark.slow
 def test_a_resumed_run_has_its_config_metrics_table_and_video_under_one_id(tmp_path, capsys, server):
     run_dir = tmp_path / "run"
     keys = "env=two_step", "experiment=debug", f"run_dir='{run_dir}'", "wandb.mode=auto", "wandb.project=roads"

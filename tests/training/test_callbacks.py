@@ -43,6 +43,7 @@ def test_a_new_stage_gets_the_callbacks_earlier_calls(tmp_path):
     assert column(tmp_path, "train/return") == [0, 10, 220]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["numpy", "torch"])
 def test_a_schedule_changes_a_key_of_a_built_in_environment(backend, tmp_path):
     train(tmp_path, "env=drone", f"env.backend={backend}", "env.schedule.max_cycles=[[0,2],[128,4]]")

@@ -35,6 +35,7 @@ def test_a_typed_grouping_wins_and_so_does_a_programs_own_change():
     assert len(convoy.check(OmegaConf.create(OmegaConf.to_yaml(config))).grouping.teams) == 2
 
 
+@pytest.mark.slow
 def test_a_run_whose_sides_were_found_resumes_and_is_scored_against_opponents(tmp_path):
     for budget in (1, 2):
         result = train(tmp_path, "env=openspiel", "eval.episodes=2", f"stop.iterations={budget}")
@@ -67,6 +68,7 @@ def test_equal_rewards_alone_are_not_taken_for_a_shared_one():
 SELECTING = "model.agent_id=false", "eval.every_env_steps=1000", "eval.episodes=20"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "greedy"),
     [

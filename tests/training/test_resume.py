@@ -110,6 +110,7 @@ def test_someone_elses_files_are_not_overwritten(tmp_path):
     assert (tmp_path / "config.yaml").read_text() == "mine: true"
 
 
+@pytest.mark.slow
 def test_disk_use_is_bounded(tmp_path):
     settings = ("algo=qmix", EVERY_ITERATION, "checkpoint.keep=2", "checkpoint.keep_every=200")
     train(tmp_path, *settings, "stop.iterations=9")
@@ -124,6 +125,7 @@ def test_disk_use_is_bounded(tmp_path):
     assert rows(tmp_path)[-1]["replay_steps"] == 64
 
 
+@pytest.mark.slow
 def test_the_best_checkpoint_outlives_pruning_and_a_resume(tmp_path):
     settings = (EVERY_ITERATION, "checkpoint.keep=1", "eval.every_env_steps=64", "eval.selection_episodes=2")
     train(tmp_path, *settings, "checkpoint.goal=min")  # the worst of a policy that learns is an early one

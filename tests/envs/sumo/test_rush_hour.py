@@ -54,6 +54,7 @@ def test_the_gates_are_the_lights_of_the_roads_from_outside(make_env, grid):
     assert areas.on_a_ring.tolist() == [True] * 24
 
 
+@pytest.mark.slow
 def test_gating_keeps_a_saturated_grid_moving_within_the_rules(make_env, score, grid):
     keys = {"sumocfg": grid, "episode_seconds": 900, "eval_seconds": 900, "warmup_seconds": 600}
     plain = trained_on(make_env(**keys), "max_pressure")
