@@ -132,7 +132,7 @@ class Layout:
         slots = [slot for policy in self.policies for slot in policy.slots]
         self.size = len(slots)
         self.order = _indexer(slots)  # flags[:, order] takes the environment's [E, N] to the networks' side
-        places = np.argsort(slots)
+        self.places = places = np.argsort(slots)  # and flags[:, places] takes them back
         self.teams = [sorted(places[members].tolist()) for members in grouping.teams.values()]
         # By kind: from its agents in the order of their policies, to its own order.
         self._unsorting = [_indexer(places[kind.slots].argsort().argsort().tolist()) for kind in spec.kinds]

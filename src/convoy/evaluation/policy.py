@@ -65,11 +65,8 @@ class Policy:
 
     def __init__(self, saved: SavedPolicy, env_factory: EnvFactory, greedy: bool) -> None:
         self.saved, self._env_factory, self._greedy = saved, env_factory, greedy
-        self.agents, self.env, self.wrappers = (
-            saved.spec.agents,
-            env_factory.env,
-            env_factory.wrappers,
-        )  # what it was trained on
+        # What it was trained on.
+        self.agents, self.env, self.wrappers = saved.spec.agents, env_factory.env, env_factory.wrappers
         self.fits_any_shape = fits_any_shape(saved)  # whether it acts for agents with other spaces too
         self._prepare()
 

@@ -29,8 +29,8 @@ class League:
 
     def __init__(self, config: OpponentsConfig, layout: Layout) -> None:
         self._config, self._teams = config, list(layout.grouping.teams.values())
-        slots, sides = np.arange(layout.size)[layout.order], layout.grouping.learning_teams.values()
-        self._other_sides = [torch.from_numpy(~np.isin(slots, side)) for side in sides]  # each bool [N]
+        agents, sides = np.arange(layout.size), layout.grouping.learning_teams.values()
+        self._other_sides = [torch.from_numpy(~np.isin(agents, layout.places[side])) for side in sides]  # each bool [N]
         self.members: list[dict[str, Tensor]] = []
         self.joined: list[int] = []  # the env steps of each
         self.scores: list[float] = []  # the share of games that each wins, with a half for a draw

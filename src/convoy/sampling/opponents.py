@@ -42,7 +42,7 @@ class Opponents:
         self, actors: Actors, count: int, fixed: Sequence[Controller], num_envs: int, draw_seats: Callable[[], Tensor]
     ) -> None:
         self._actors, self._count, self._fixed, self._draw_seats = actors, count, fixed, draw_seats
-        self._places = np.arange(actors.layout.size)[actors.layout.order].argsort()  # of the slots, among the networks'
+        self._places = actors.layout.places
         self._versions: list[_Version] = []
         self._newest: dict[int, Player] = {}  # by policy id
         self.policy_id = torch.zeros(num_envs, actors.layout.size, dtype=torch.long)  # [E, N]

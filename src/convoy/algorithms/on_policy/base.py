@@ -57,9 +57,10 @@ class OnPolicy(MinibatchTrainer):
         rollout = self.with_afterlife(rollout, env_steps, self.config.epochs)
         batch, metrics = self.train_batch(rollout)
         if self.trailing is not None:
-            batch, metrics["reference_kl"] = self.trailing.pull(
-                batch, self.without_those_who_wait(batch.frames), env_steps
-            )
+            movers = self.without_those_who_wait(batch.frames)
+            with torch.no_grad():
+                log_prob = self.in_parts(self.trailing.actors.log_prob_by_step, movers, batch.action)
+            batch, metrics["reference_kl"] = self.trailing.pull(batch, log_prob, env_steps)
         return averaged([*self.learn_from(batch, env_steps), metrics])
 
     def update(self, rollout: Rollout, env_steps: int) -> dict[str, float]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from convoy.config.algorithms import OnPolicyConfig
-from convoy.data.batches import ObsBatch, TrainBatch, in_parts
+from convoy.data.batches import TrainBatch
 from convoy.models.policies import Actors
 
 FARTHEST = 5.0  # a log-ratio beyond it would swamp the standardised advantages
@@ -27,14 +27,11 @@ class Reference(nn.Module):
         span = min(self.config.reference_steps, LONGEST_LAG * env_steps)
         return self.config.batch_size / max(span, self.config.batch_size)
 
-    @torch.no_grad()
-    def pull(self, batch: TrainBatch, obs: ObsBatch, env_steps: int) -> tuple[TrainBatch, Tensor]:
-        """`batch` [T, E] with the pull in its advantages, and the KL divergence from the reference, which sees `obs`.
+    def pull(self, batch: TrainBatch, log_prob: Tensor, env_steps: int) -> tuple[TrainBatch, Tensor]:
+        """`batch` with the pull in its advantages, and the KL divergence. `log_prob` [T, E, N] is the reference's.
 
         Taken off the advantages, each action's log-ratio gives that divergence's gradient, whatever the distribution.
         """
-        steps_at_once = -(-len(obs.alive) // self.config.minibatches)
-        ratio = batch.log_prob - in_parts(self.actors.log_prob_by_step, (obs, batch.action), 0, steps_at_once)
-        ratio = torch.where(batch.decided, ratio.clamp(-FARTHEST, FARTHEST), 0.0)
+        ratio = torch.where(batch.decided, (batch.log_prob - log_prob).clamp(-FARTHEST, FARTHEST), 0.0)
         pulled = batch._replace(advantage=batch.advantage - self.config.pull(env_steps) * ratio)
         return pulled, ratio.sum() / batch.decided.sum()
