@@ -97,6 +97,25 @@ def test_what_a_central_critic_sees(given_input):
         assert moved(frames._replace(state=frames.state + 1)) == [True] * 4
 
 
+@pytest.mark.parametrize(
+    ("algo", "key", "sees"),
+    [
+        ("cc_ppo", "memory=true", [True, True]),
+        ("ppo", "memory=false", [True, False]),
+        ("cc_ppo", "own_observation=false", [False, False]),
+        ("coma", "own_observation=false", [False, False]),
+    ],
+)
+def test_a_critic_can_do_without_the_agents_own_observation_and_memory(algo, key, sees):
+    lab = Lab("experiment=debug", "env=switch", f"algo={algo}", "model=gru", f"++algo.critic.{key}")
+    rollout = lab.sample()
+    frames, action = rollout.frames.at(0), (rollout.steps.action[0][0],)
+    changed = frames._replace(obs=(frames.obs[0] + 1,)), frames._replace(memory=(frames.memory[0] + 1,))
+    value = lab.trainer.critic(frames, action)
+    assert [not lab.trainer.critic(each, action).equal(value) for each in changed] == sees
+    assert len(value[0].unique()) == 4
+
+
 @pytest.mark.parametrize("algo", ["cc_ppo", "qmix"])
 def test_weights_grow_linearly_with_agents(algo):
     def size(agents):

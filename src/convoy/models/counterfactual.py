@@ -35,12 +35,21 @@ class CounterfactualCritic(nn.Module):
 
     sees_own_action = True
 
-    def __init__(self, layout: Layout, model: ModelConfig, *, input: Literal["own", "state", "observations"]) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        model: ModelConfig,
+        *,
+        input: Literal["own", "state", "observations"],
+        own_observation: bool = True,
+        memory: bool = True,
+    ) -> None:
         super().__init__()
+        sight = {"own_observation": own_observation, "memory": memory}
         self.networks = (
-            _ByOption(layout, model)
+            _ByOption(layout, model, **sight)
             if input == "own"
-            else _CentralByOption(layout, model, input=input, other_actions=True)
+            else _CentralByOption(layout, model, input=input, other_actions=True, **sight)
         )
         self.uses_state = input == "state"
         self.features = nn.ModuleList(ActionFeatures(policy) for policy in layout.policies)

@@ -14,20 +14,41 @@ from convoy.data.batches import ObsBatch, concat, everyone, masked
 from convoy.data.layout import Layout, PolicyLayout
 from convoy.models.action_features import ActionFeatures
 from convoy.models.body import Body
-from convoy.models.layers import linear
+from convoy.models.layers import linear, precision
 from convoy.models.rows import Rows, rows_of, within_the_cache
 from convoy.models.stacks import Stack, stackable
 from convoy.models.teams import TeamView
+from convoy_envs.refusal import Refusal
+
+
+class BlindBody(Body):
+    """The hidden layers on the context and the agent's id alone."""
+
+    plain = False
+
+    def __init__(self, policy: PolicyLayout, model: ModelConfig, widths: list[int]) -> None:
+        super().__init__(policy, model.model_copy(update={"communication": None}), widths)
+        del self.encoder
+
+    def forward(
+        self, obs: object, context: Tensor | None = None, rows: Rows | None = None, present: Tensor | None = None
+    ) -> Tensor:
+        assert context is not None
+        context = context if self.ids is None else context + self.ids
+        with precision(self.in_bfloat16, context):
+            return self.layers(context if rows is None else rows.take(context)).float()
 
 
 class PolicyCritic(nn.Module):
-    """Values for the agents of one policy. It reads a recurrent actor's memory, and so needs no GRU of its own."""
+    """Values for the agents of one policy. It reads a recurrent actor's `memory`, and so needs no GRU of its own."""
 
-    def __init__(self, policy: PolicyLayout, model: ModelConfig, outputs: int = 1) -> None:
+    def __init__(
+        self, policy: PolicyLayout, model: ModelConfig, outputs: int = 1, observes: bool = True, memory: bool = True
+    ) -> None:
         super().__init__()
         widths = [*model.hidden, model.memory] if model.memory else model.hidden
-        self.body = Body(policy, model, widths)
-        self.recall = linear(model.memory, widths[0], gain=1.0) if model.memory else None
+        self.body = (Body if observes else BlindBody)(policy, model, widths)
+        self.recall = linear(model.memory, widths[0], gain=1.0) if model.memory and memory and observes else None
         self.output = linear(widths[-1], outputs, gain=1.0)
 
     @property
@@ -45,15 +66,21 @@ class PolicyCritic(nn.Module):
 
 
 class LocalCritic(nn.Module):
-    """A V critic that sees the agent's own observation."""
+    """A V critic that sees the agent's own observation and, unless `memory` is false, a recurrent actor's memory."""
 
     uses_state = False  # whether the environment must supply its global state
     values_the_absent = True  # the trainer turns this off if it will not read those values
 
-    def __init__(self, layout: Layout, model: ModelConfig) -> None:
+    def __init__(
+        self, layout: Layout, model: ModelConfig, *, memory: bool = True, own_observation: bool = True
+    ) -> None:
         super().__init__()
+        if not own_observation and type(self).context is LocalCritic.context:
+            raise Refusal("algo.critic.own_observation=false leaves this critic nothing to see. Use a central one.")
         self.spans = [policy.span for policy in layout.policies]
-        self.policies = nn.ModuleList(PolicyCritic(policy, model, self.outputs(policy)) for policy in layout.policies)
+        self.policies = nn.ModuleList(
+            PolicyCritic(policy, model, self.outputs(policy), own_observation, memory) for policy in layout.policies
+        )
         self.runs = stackable(layout, self.policies, model.memory)
 
     @property
@@ -92,12 +119,22 @@ class LocalCritic(nn.Module):
 
 
 class CentralCritic(LocalCritic):
-    """A V critic that also sees the team. That view is encoded once, so the cost is linear in the team's size."""
+    """A V critic that also sees the team. That view is encoded once, so the cost is linear in the team's size.
+
+    Without `own_observation`, the agent's id stands in for its observation and its memory.
+    """
 
     def __init__(
-        self, layout: Layout, model: ModelConfig, *, input: Literal["state", "observations"], other_actions: bool
+        self,
+        layout: Layout,
+        model: ModelConfig,
+        *,
+        input: Literal["state", "observations"],
+        other_actions: bool,
+        own_observation: bool = True,
+        memory: bool = True,
     ) -> None:
-        super().__init__(layout, model)
+        super().__init__(layout, model, memory=memory, own_observation=own_observation)
         width = model.hidden[0]
         self.uses_state = input == "state"
         self.view = TeamView(layout, model, self.uses_state)
@@ -109,8 +146,8 @@ class CentralCritic(LocalCritic):
 
     def context(self, obs: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
         teams = self.view.teams
-        shared = [project(seen) for project, seen in zip(self.projections, self.view(obs), strict=True)]
-        by_team = torch.stack(shared, dim=-2)  # [..., G, width]
+        shared = [project(seen)[..., None, :] for project, seen in zip(self.projections, self.view(obs), strict=True)]
+        by_team = concat(shared, axis=-2)  # [..., G, width]
         if self.actions is None:
             context = teams.spread(by_team, axis=-2)
         else:  # a baseline that saw the agent's own action would bias its gradient
