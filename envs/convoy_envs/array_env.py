@@ -25,9 +25,14 @@ class ArrayEnv(BatchEnv):
         self.alive = np.zeros((copies, len(spec.agents)), bool)  # [E, N]
         self._generators: list[np.random.Generator] = []
 
-    @abstractmethod
     def begin(self, copy: int, generator: np.random.Generator) -> None:
         """Lay out a new episode in one copy, with that copy's own random stream."""
+        raise NotImplementedError(f"{type(self).__name__} needs the method `begin` or `begin_all`.")
+
+    def begin_all(self, copies: NDArray[np.intp]) -> None:
+        """Lay out new episodes in these copies. Write this in place of `begin` where a call for each is too slow."""
+        for copy in copies.tolist():
+            self.begin(copy, self._generators[copy])
 
     @abstractmethod
     def advance(self, actions: Actions) -> tuple[NDArray[np.float32], Flags]:
@@ -46,7 +51,7 @@ class ArrayEnv(BatchEnv):
             raise Refusal(f"{type(self).__name__} has {self.copies} copies but got {len(seeds)} seeds. Give one each.")
         self._generators = [np.random.default_rng(seed) for seed in seeds]
         self.alive = np.ones_like(self.alive)
-        self._restart(range(self.copies))
+        self._restart(np.arange(self.copies))
         return Step.opening(self.look(), self.alive)
 
     def step(self, actions: Actions) -> Step:
@@ -59,8 +64,8 @@ class ArrayEnv(BatchEnv):
         first = episode_end[:, None].repeat(survivors.shape[1], axis=1)  # [E, N]
         self.alive = survivors
         sight, last, tally = self.look(), None, {}
-        if ended := episode_end.nonzero()[0].tolist():
-            tally = {copy: metrics for copy in ended if (metrics := self.episode_metrics(copy))}
+        if len(ended := episode_end.nonzero()[0]):
+            tally = {copy: metrics for copy in ended.tolist() if (metrics := self.episode_metrics(copy))}
             self.alive = survivors | first
             self._restart(ended)
             sight, last = self.look(), sight
@@ -77,7 +82,6 @@ class ArrayEnv(BatchEnv):
             metrics=tally,
         )
 
-    def _restart(self, copies: Sequence[int]) -> None:
-        for copy in copies:
-            self.time[copy] = 0
-            self.begin(copy, self._generators[copy])
+    def _restart(self, copies: NDArray[np.intp]) -> None:
+        self.time[copies] = 0
+        self.begin_all(copies)

@@ -25,6 +25,11 @@ class Canvas:
         self._scale = scale
         self.pixels: NDArray[np.uint8] = np.full((round(height * scale), round(width * scale), 3), PAPER, np.uint8)
 
+    def grid(self, colour: Colour) -> None:
+        """Lines of one pixel between the unit cells. The scale must be a whole number."""
+        step = int(self._scale)
+        self.pixels[step::step] = self.pixels[:, step::step] = colour
+
     def box(self, corner: ArrayLike, size: ArrayLike, colour: Colour) -> None:
         self._window(np.asarray(corner), np.add(corner, size))[0][:] = colour
 
