@@ -41,6 +41,7 @@ eval:
   greedy: auto # false samples actions as in training; auto does so if that clearly wins in the selection episodes
   opponents: null # of a competitive run: runs, checkpoints or baselines; null is its baselines and its oldest checkpoint
   every_env_steps: 100_000 # between the evaluations that choose the best checkpoint; null keeps the latest
+  at_start: false # also hold one before the first update
   selection_episodes: 16 # of each of those
   max_steps: auto # an episode that is still going is scored as it stands; auto is 10,000, unless it is known to end
   checkpoint: best # for mode=eval and mode=export: best, latest, an iteration, or a checkpoint's folder
@@ -53,6 +54,7 @@ report:
   metric: null # what runs are compared by; null is their checkpoint.metric
   goal: null # max or min; null is their checkpoint.goal, or max for the return
   labels: {} # names to show for groups and environments: report.labels.ppo=IPPO
+  scores: [] # CSV files of earlier runs' scores, to compare with
 
 checkpoint:
   seconds: 120 # between checkpoints

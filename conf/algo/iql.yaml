@@ -7,6 +7,7 @@ family: iql # files that build on this one get its tuned settings
 
 reward: own # or team, the sum over the agent's team
 batch_size: 512 # env steps an iteration
+whole_episodes: false # true plays one episode in each copy instead, and learns from it as one sequence
 lag: 0 # 1 lets the runners sample the next batch during the update
 updates: 8 # gradient steps an iteration
 minibatch_size: 32 # sequences in each
@@ -24,7 +25,8 @@ lr: 1e-3
 epsilon: [[0, 1.0], [100_000, 0.05]]
 target_period: 1 # gradient steps between moves of the target network
 target_rate: 0.02 # how far it moves; 1 with a longer period is a hard update
-standardise_rewards: true
+standardise_rewards: true # by their root mean square; centred also takes off their mean
+adam_epsilon: 1e-5
 max_grad_norm: 10.0
 max_bad_updates: 20 # non-finite ones in a row, before the run ends as diverged
 

@@ -7,6 +7,7 @@ family: ppo # files that build on this one get its tuned settings
 
 reward: own # or team, the sum over the agent's team
 batch_size: 2048 # env steps an iteration
+whole_episodes: false # true plays one episode in each copy instead, and learns from it as one sequence
 lag: 0 # 1 lets the runners sample the next batch during the update
 epochs: 8
 minibatches: 4
@@ -14,6 +15,7 @@ sequence_length: 16 # steps that a GRU is trained through
 
 gamma: 0.99 # looks about 100 steps ahead
 gae_lambda: 0.9
+n_steps: null # the most rewards that a return sums before it takes the critic's value
 # These three take a number, or a schedule of [env steps, value] points: [[0, 1e-3], [500000, 1e-4]].
 lr: 1e-3
 clip: 0.2
@@ -23,6 +25,12 @@ reference_steps: 200_000 # the reference is the policy's own running mean, over 
 value_weight: 0.5
 huber_delta: 10.0 # value errors beyond this count linearly
 normalise_values: true
+normalise_advantages: true
+standardise_rewards: false # true divides by their root mean square; centred also takes off their mean
+critic_lr: null # gives the critic an optimiser of its own, with its own gradient clip
+target_rate: null # how far a target critic moves; null takes the returns from the critic itself
+target_period: 1 # iterations between its moves
+adam_epsilon: 1e-5
 max_grad_norm: 0.5
 max_bad_updates: 20 # non-finite ones in a row, before the run ends as diverged
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from convoy.algorithms.afterlife import LR as AFTERLIFE_LR
 from convoy.algorithms.afterlife import Afterlife, paid_when_absent
 from convoy.algorithms.compiling import Compiler
-from convoy.algorithms.optimisers import Optimiser
+from convoy.algorithms.optimisers import Optimiser, backward
 from convoy.algorithms.process_group import ProcessGroup
 from convoy.config.schema import ModelConfig
 from convoy.config.section import Component, Schedule
@@ -63,6 +63,7 @@ class Trainer(nn.Module):
         self.afterlife: Afterlife | None = None  # from when an agent is first paid after its end
         self._paid_when_absent: list[Tensor] = []  # in each update since the device was last read
         self._added_optimisers: dict[str, tuple[Any, set[str]]] = {}  # each one's settings, and its weights' names
+        self._steps_with: dict[str, list[str]] = {}  # by optimiser, the others that descend on its losses too
         self._targets: list[tuple[nn.Module, nn.Module]] = []  # each with the network that it follows
 
     def target_of(self, network: Network) -> Network:
@@ -72,8 +73,10 @@ class Trainer(nn.Module):
         return target
 
     @torch.no_grad()
-    def move_targets(self, rate: float) -> None:
+    def move_targets(self, rate: float, only: nn.Module | None = None) -> None:
         for target, online in self._targets:
+            if only not in (None, target):
+                continue
             weights: list[Tensor] = list(target.parameters())
             if weights:
                 torch._foreach_lerp_(weights, list(online.parameters()), rate)
@@ -121,6 +124,15 @@ class Trainer(nn.Module):
         self.optimiser = self.named_optimisers[MAIN]
         return self
 
+    def use_uniform_weights(self) -> None:
+        """Draw the layers' first weights anew, as PyTorch does by default."""
+        for module in self.modules():
+            if isinstance(module, nn.Linear | nn.Conv2d | nn.GRUCell):
+                module.reset_parameters()
+        self.move_targets(1.0)
+        for opponent in self.frozen_opponents:
+            opponent.load_state_dict(self.actors.state_dict())
+
     def use_bfloat16(self) -> None:
         """In encoders and hidden layers. Weights, heads and losses stay in float32."""
         for module in self.modules():
@@ -129,10 +141,14 @@ class Trainer(nn.Module):
 
     def optimise(self, terms: Mapping[str, Tensor], env_steps: int, optimiser: str = MAIN) -> dict[str, Tensor]:
         """One gradient step on `terms["loss"]`. Returns the metrics to log, as NAME/KEY for an added optimiser."""
-        chosen = self.named_optimisers[optimiser]
-        metrics = chosen.step(terms, chosen.config.lr(env_steps))
+        names = [optimiser, *self._steps_with.get(optimiser, ())]
+        chosen, metrics = [self.named_optimisers[name] for name in names], {}
+        backward(terms, chosen)
+        for name, each in zip(names, chosen, strict=True):
+            own = each.apply(terms, each.config.lr(env_steps))
+            metrics |= {_prefix(optimiser if key in terms else name) + key: value for key, value in own.items()}
         self.compiled.next_step()
-        return {_prefix(optimiser) + key: value for key, value in metrics.items()}
+        return metrics
 
     @property
     def on_policy(self) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from itertools import repeat
 
 import torch
 from torch import nn
@@ -10,7 +11,7 @@ from torch import nn
 from convoy.algorithms.base import Trainer
 from convoy.config.algorithms import MinibatchConfig
 from convoy.config.schema import ModelConfig
-from convoy.data.batches import TrainBatch
+from convoy.data.batches import TrainBatch, may_read
 from convoy.data.layout import Layout
 from convoy.data.rollout import cut
 from convoy_envs.trees import map_tree
@@ -32,7 +33,10 @@ class MinibatchTrainer(Trainer):
         """This learner's part of each minibatch of each epoch, as sequences [L, B]."""
         steps, own_envs = batch.valued.shape[:2]
         ours, num_envs = self.peers.share_of(own_envs, self.device)
-        batch = cut(batch, steps, min(self.config.sequence_length, steps) if self.actors.model.memory else 1)
+        batch = cut(batch, steps, self.config.sequence_steps(steps) if self.actors.model.memory else 1)
+        if self.config.minibatches == self.peers.count == 1:  # there is nothing to shuffle
+            yield from repeat(self._without_padding(batch), self.config.epochs)
+            return
         sequences, count = batch.valued.shape[1] // own_envs * num_envs, self.config.minibatches
         orders = (torch.randperm(max(sequences, count), generator=self.shuffling) for _ in range(self.config.epochs))
         indices = [index % sequences for order in orders for index in order.tensor_split(count)]  # repeats, if too few
@@ -51,3 +55,10 @@ class MinibatchTrainer(Trainer):
             if len(index) < len(columns):
                 part.valued[:, len(index) :] = False
             yield part
+
+    def _without_padding(self, batch: TrainBatch) -> TrainBatch:
+        """Just the sequences [L, B] that have something to learn from, where their number may vary."""
+        if not self.config.whole_episodes or self.compiled.enabled or not may_read(batch.valued):
+            return batch
+        columns = batch.valued.any(-1).any(0).nonzero()[:, 0]
+        return map_tree(partial(torch.index_select, dim=1, index=columns), batch) if len(columns) else batch

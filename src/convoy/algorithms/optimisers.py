@@ -1,7 +1,7 @@
 """Adam with gradient clipping, which keeps data-parallel learners equal and never applies a non-finite step."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -29,7 +29,7 @@ class Optimiser:
         }
         tensors = list(self.parameters.values())
         self.adam = torch.optim.Adam(
-            [{"params": tensors}], eps=1e-5, fused=True, capturable=any(t.is_cuda for t in tensors)
+            [{"params": tensors}], eps=config.adam_epsilon, fused=True, capturable=any(t.is_cuda for t in tensors)
         )
         # All gradients live in one tensor, so summing over learners and clipping are one operation each.
         # Its last entry is the loss, so that all learners skip a step if one of them must.
@@ -41,16 +41,18 @@ class Optimiser:
         self._latest_terms: dict[str, Tensor] = {}
 
     def step(self, terms: Mapping[str, Tensor], lr: float) -> dict[str, Tensor]:
-        """Descend on `terms["loss"]`, and return what to log. With no terms, this learner adds no gradient.
+        """Descend on `terms["loss"]`, and return what to log. With no terms, this learner adds no gradient."""
+        backward(terms, [self])
+        return self.apply(terms, lr)
 
-        A step that is not finite is skipped, and its metrics are NaN. On a GPU, nothing is read back to decide that.
+    def apply(self, terms: Mapping[str, Tensor], lr: float) -> dict[str, Tensor]:
+        """The rest of a step, after `backward`.
+
+        One that is not finite is skipped, and its metrics are NaN. On a GPU, nothing is read back to decide that.
         """
         if not self.parameters:  # they all belong to policies that do not learn
             return {}
-        self._flat.zero_()
-        if terms:
-            terms["loss"].backward(inputs=list(self.parameters.values()))
-            self._flat[-1] = terms["loss"].detach()
+        self._flat[-1] = terms["loss"].detach() if terms else 0.0
         self.process_group.total(self._flat).div_(self.process_group.count)
         norm = self.gradient.norm()
         total = norm + self._flat[-1]
@@ -98,3 +100,11 @@ class Optimiser:
             name, _, part = key.rpartition("/")
             if (weights := self.parameters.get(name)) is not None:  # else it is another optimiser's, or is frozen
                 self.adam.state[weights][part] = value.to(weights.device, copy=True)
+
+
+def backward(terms: Mapping[str, Tensor], optimisers: Sequence[Optimiser]) -> None:
+    """Give the weights of all `optimisers` their gradient of `terms["loss"]`, in one pass."""
+    for optimiser in optimisers:
+        optimiser.gradient.zero_()
+    if terms and (weights := [each for optimiser in optimisers for each in optimiser.parameters.values()]):
+        terms["loss"].backward(inputs=weights)

@@ -7,12 +7,13 @@ from convoy.data.timeline import Timeline, closed
 
 
 def lambda_returns(
-    timeline: Timeline, value: Tensor, last_value: Tensor, gamma: float, lam: Tensor | float
+    timeline: Timeline, value: Tensor, last_value: Tensor, gamma: float, lam: Tensor | float, n_steps: int | None = None
 ) -> tuple[Tensor, Tensor]:
     """The lambda-return of each decision, and whether it has one with a complete reward. Both are [T, E, X].
 
     value: [T + 1, E, X] at each observation. last_value: [T, E, X] after each step that bootstraps.
     lam: a number, or [T, E, X] the weight that the return of the decision after each step gets.
+    n_steps: after so many decisions the value stands alone. With `lam` 1, that is the n-step return.
     """
     is_closed = closed(timeline)
     next_decides = timeline.decides[1:] & ~timeline.handover
@@ -27,6 +28,14 @@ def lambda_returns(
     for reach in (2**power for power in range((len(returns) - 1).bit_length())):
         returns = torch.cat([returns[:-reach] + carry[:-reach] * returns[reach:], returns[-reach:]])
         carry = torch.cat([carry[:-reach] * carry[reach:], carry[-reach:]])
+    if n_steps is not None:  # take off what the decisions after those have added to their value
+        times = torch.arange(len(returns), device=value.device)[:, None, None]
+        closing = torch.where(next_decides | timeline.handover, times, len(returns) - 1).flip(0).cummin(0)[0].flip(0)
+        weight = torch.where(next_decides, gamma * mix, 0.0).gather(0, closing)
+        following, added = (closing + 1).clamp(max=len(returns) - 1), returns - value[:-1]
+        for _ in range(n_steps):
+            added = weight * added.gather(0, following)
+        returns = returns - added
     return returns, timeline.decides[:-1] & is_closed
 
 

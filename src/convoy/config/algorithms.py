@@ -1,10 +1,12 @@
 """Schemas of the `algo` group. An algorithm's YAML file names its own in `_schema_`."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
 from convoy.config.section import Component, Count, Natural, NonNegative, Positive, Schedule, Section, Share
+
+TargetRate: TypeAlias = Annotated[float, Field(gt=0, le=1)]
 
 
 class AlgoConfig(Section):
@@ -26,9 +28,16 @@ class TrainerConfig(AlgoConfig):
     lr: Schedule
     max_grad_norm: Positive
     max_bad_updates: Count
+    adam_epsilon: Positive = 1e-5
+    whole_episodes: bool = False
+    standardise_rewards: bool | Literal["centred"] = False
     lag: Annotated[int, Field(ge=0, le=1)] = 0
     head: Component | None = None
     loss: Component | None = None
+
+    def sequence_steps(self, steps: int) -> int:
+        """The length of the sequences that a rollout of so many `steps` is cut into."""
+        return steps if self.whole_episodes else min(self.sequence_length, steps)
 
 
 class MinibatchConfig(TrainerConfig):
@@ -50,6 +59,11 @@ class OnPolicyConfig(MinibatchConfig):
     critic: Component
     pull: Schedule = Schedule.model_validate(0)
     reference_steps: Count = 200_000
+    n_steps: Annotated[int, Field(ge=1, le=1000)] | None = None
+    normalise_advantages: bool = True
+    critic_lr: Schedule | None = None
+    target_rate: TargetRate | None = None
+    target_period: Count = 1
 
 
 class A2CConfig(OnPolicyConfig):
@@ -68,7 +82,7 @@ class TDConfig(TrainerConfig):
 
     without_mixer: ClassVar[str] = "algo.mixer=null"
 
-    standardise_rewards: bool
+    standardise_rewards: bool | Literal["centred"]
 
     @model_validator(mode="after")
     def _a_mixer_has_the_teams_reward(self) -> Self:
@@ -86,7 +100,7 @@ class OffPolicyConfig(TDConfig):
     warmup: Natural
     burn_in: Natural = 0
     target_period: Count
-    target_rate: Annotated[float, Field(gt=0, le=1)]
+    target_rate: TargetRate
 
     @model_validator(mode="after")
     def _replay_is_large_enough(self) -> Self:

@@ -63,7 +63,14 @@ class ModelConfig(Section):
     encoder: Component
     policy: Component = Component(_target_="convoy.models.policies.Actor")  # also for model files without the key
     layer_norm: bool = False
+    init: Literal["orthogonal", "uniform"] = "orthogonal"
+    last_action: bool = False
     communication: Component | None = None
+
+    @property
+    def remembers(self) -> bool:
+        """Whether an agent carries anything from one step to the next."""
+        return bool(self.memory) or self.last_action
 
 
 def _as_contenders(given: Any) -> Any:
@@ -105,6 +112,7 @@ class EvalConfig(Section):
     greedy: bool | Literal["auto"]
     opponents: Contenders | None = None
     every_env_steps: Count | None
+    at_start: bool = False
     selection_episodes: Annotated[int, Field(ge=1, le=1_000_000)]
     max_steps: Count | Literal["auto"]
     checkpoint: str
@@ -130,6 +138,12 @@ class ReportConfig(Section):
     metric: str | None
     goal: Literal["max", "min"] | None
     labels: dict[str, str] = Field(default_factory=dict)
+    scores: list[str] = Field(default_factory=list)
+
+    @field_validator("scores", mode="before")
+    @classmethod
+    def _as_list(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
 
 
 class CheckpointConfig(Section):

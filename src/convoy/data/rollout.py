@@ -26,7 +26,8 @@ class Steps(NamedTuple):
     truncated: Tensor  # bool [T, E, N]
     episode_end: Tensor  # bool [T, E]
     last_row: Tensor  # long [T, E] the row of `Rollout.last` if an agent was truncated, else NO_LAST
-    carried: Tensor  # bool [T, E] repeats a decision that was still open when the rollout before was cut
+    # bool [T, E] no new step: it repeats a decision that the last rollout left open, or pads a whole episode
+    carried: Tensor
     extras: dict[str, Tensor] = {}  # noqa: RUF012 - an algorithm's own fields, [T, E, ...]
 
 
@@ -69,6 +70,16 @@ class Rollout(NamedTuple):
         times, starts = _times(self.length, length, 0, burn_in)
         early = (times < starts).repeat_interleave(self.num_envs, dim=1).to(self.steps.carried.device)  # [L, B]
         return sequences.with_extras(**{BURN_IN: early | sequences.steps.extras.get(BURN_IN, False)})
+
+    def first_episodes(self) -> "Rollout":
+        """Each column's first episode. No agent is present in the steps after it, which are `carried`."""
+        obs, steps = self.frames, self.steps
+        going = torch.nn.functional.pad(steps.episode_end.cumsum(0), (0, 0, 1, 0)) == 0  # [T + 1, E]
+        obs = obs._replace(**{name: getattr(obs, name) & going[..., None] for name in ("alive", "acting", "first")})
+        cleared = ("reward", "terminated", "truncated", "episode_end")
+        steps = steps._replace(**{name: masked(going[:-1], getattr(steps, name)) for name in cleared})
+        steps = steps._replace(last_row=torch.where(going[:-1], steps.last_row, NO_LAST), carried=~going[:-1])
+        return with_own_last(obs, steps, self.last)
 
     def at_last(self, values: Tensor) -> Tensor:
         """Values [K, X] of the `last` observations, as [T, E, X] at their steps and 0 elsewhere."""

@@ -38,7 +38,7 @@ def team_timeline(rollout: Rollout, teams: Teams) -> Timeline:
     steps = rollout.steps
     reward = teams.total(steps.reward)
     ends = steps.episode_end[..., None].expand_as(reward)
-    decides = ends.new_ones(len(reward) + 1, *reward.shape[1:])
+    decides = ~torch.cat([steps.carried, steps.carried[-1:]])[..., None].expand(-1, -1, reward.shape[-1])
     return Timeline(reward, decides, ends, ends & (teams.total(steps.truncated) > 0), ends)
 
 

@@ -89,7 +89,7 @@ def strength(
 def _exploitability(plan: Plan, ours: Contender) -> float | None:
     # With a memory, a state alone does not tell what the policy does. RLlib's own algorithms give no chances.
     config, env_factory = plan.config, plan.env_factory
-    if not env_factory.can_tell_exploitability or config.model.memory or not isinstance(config.algo, TrainerConfig):
+    if not env_factory.can_tell_exploitability or config.model.remembers or not isinstance(config.algo, TrainerConfig):
         return None
 
     def chances(step: Step) -> list[np.ndarray]:

@@ -17,6 +17,7 @@ from convoy.evaluation.reopening import SavedRun
 from convoy.evaluation.saved import acts_greedily
 from convoy.export.graph import ExportGraph, PolicyGraph, torch_dtype
 from convoy.export.ports import Ports, describe_policy
+from convoy.models.last_action import memory_size
 from convoy.planning.plan import env_factory_of
 from convoy.runs import console
 from convoy.runs.files import exactly, replacing, write_json
@@ -49,7 +50,7 @@ def export_policies(run: SavedRun, greedy: bool | None = None) -> Path:
     }
     with replacing(destination) as folder:
         for actor, policy in zip(saved.actors, layout.policies, strict=True):
-            ports = Ports(layout, policy, saved.actors.model.memory)
+            ports = Ports(layout, policy, memory_size(policy, saved.actors.model))
             real_actions = [spec.real_actions[slot] if spec.real_actions else None for slot in policy.slots]
             exploration = 0.0 if greedy else actor.head.usual_exploration
             make_own = getattr(actor, "export_graph", None)

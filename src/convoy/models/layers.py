@@ -21,13 +21,22 @@ class Tanh(nn.Tanh):
     """Where it is quicker, as 2 sigmoid(2x) - 1, which is exact to 2e-7."""
 
     def forward(self, values: Tensor) -> Tensor:
-        if not SLOW_TANH or not may_read(values) or values.numel() < 4096 or values.dtype != torch.float32:
+        if not _takes_the_detour(values):
             return values.tanh()
         return _QuickTanh.apply(values) if values.requires_grad else _quick_tanh(values)
 
 
-def _quick_tanh(values: Tensor) -> Tensor:
-    halves = (values + values).sigmoid_()
+def tanh_(values: Tensor) -> Tensor:
+    """The same in place, without a gradient."""
+    return _quick_tanh(values, out=values) if _takes_the_detour(values) else values.tanh_()
+
+
+def _takes_the_detour(values: Tensor) -> bool:
+    return SLOW_TANH and may_read(values) and values.numel() >= 4096 and values.dtype == torch.float32
+
+
+def _quick_tanh(values: Tensor, out: Tensor | None = None) -> Tensor:
+    halves = torch.add(values, values, out=out).sigmoid_()
     return torch.add(_MINUS_ONE, halves, alpha=2, out=halves)
 
 

@@ -46,7 +46,7 @@ class Player:
 
     def forgetting(self, obs: ObsBatch) -> ObsBatch:
         """`obs` [E], in which newcomers have an empty memory."""
-        if not self.actors.model.memory:
+        if not self.actors.model.remembers:
             return obs
         kept = (masked(~obs.first[:, it.span], old) for it, old in zip(self.actors, obs.memory, strict=True))
         return obs._replace(memory=tuple(kept))
@@ -71,7 +71,7 @@ class Player:
             action, log_prob, remembered = actor.act(
                 actor.normaliser(policy_obs), memory, mask, acting, exploration, **own
             )
-            if actor.gru is not None:
+            if self.actors.model.remembers:
                 memory = torch.where(acting[..., None], remembered, memory)
             actions.append(action)
             log_probs.append(log_prob)

@@ -9,14 +9,16 @@ from torch import Tensor, nn
 
 from convoy.config.components import build
 from convoy.config.schema import ModelConfig
-from convoy.data.batches import ObsBatch, concat
+from convoy.data.batches import ObsBatch, concat, may_read
 from convoy.data.layout import Layout, PolicyLayout
 from convoy.data.rollout import cut
 from convoy.models.body import Body
 from convoy.models.heads import HEADS
+from convoy.models.last_action import LastAction, memory_size
 from convoy.models.layers import GRUCell
 from convoy.models.normalisers import ObservationNormaliser
 from convoy.models.off_policy_heads import DeterministicHead, SquashedHead
+from convoy.models.recurrence import packed, unrolled
 from convoy.models.rows import Rows, rows_of, within_the_cache
 from convoy.models.stacks import Stack, stackable
 from convoy_envs.refusal import Refusal
@@ -46,6 +48,7 @@ class Actor(nn.Module):
         if self.gru is not None:
             nn.init.orthogonal_(self.gru.weight_ih)
             nn.init.orthogonal_(self.gru.weight_hh)
+        self.last_action = LastAction(policy, model.hidden[0]) if model.last_action else None
         sizes = self.width, policy
         self.head: Any = HEADS[head](*sizes) if isinstance(head, str) else build(head, "algo.head", *sizes)
 
@@ -58,9 +61,10 @@ class Actor(nn.Module):
 
     def forward(self, obs: Tree, memory: Tensor, acting: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """One step: from normalised `obs` and `memory` [..., n, M], the scores and the new memory."""
-        features = self.body(obs, present=acting)
+        features = self.body(obs, self._context(memory), present=acting)
         if self.gru is not None:
-            features = memory = self._remember(features, memory)
+            features = self._remember(features, self._of_the_gru(memory))
+            memory = features if self.last_action is None else torch.cat([features, memory[..., self.width :]], -1)
         acting = torch.ones_like(features[..., 0]).bool() if acting is None else acting
         return self._scored(obs, features, acting), memory
 
@@ -70,6 +74,8 @@ class Actor(nn.Module):
         """One step: the action [..., n, K + C], its log-probability [..., n] and the new memory."""
         scores, memory = self(obs, memory, acting)
         action, log_prob = self.head.act(scores, self.legal(mask, acting), exploration, **noise)
+        if self.last_action is not None:
+            memory = self.last_action.noted(memory, action, getattr(self.head, "real_continuous", True))
         return action, log_prob, memory
 
     def unroll(self, obs: Tree, recorded: Tensor, acting: Tensor, first: Tensor, rows: Rows | None = None) -> Tensor:
@@ -77,10 +83,13 @@ class Actor(nn.Module):
 
         If `rows` is given, only those rows are computed, and the other scores are meaningless.
         """
-        features = self.body(obs, rows=rows, present=acting)
+        if self.gru is not None and may_read(acting):
+            return self._unrolled_at_once(obs, recorded, acting, first, rows)
+        features = self.body(obs, self._context(recorded), rows, acting)
         if self.gru is None:
             return self._scored(obs, features, acting, rows)
         features = features if rows is None else rows.put(features)
+        recorded = self._of_the_gru(recorded)
         memory, outputs = recorded[0], []
         for seen, restart, is_first, acts in zip(features, recorded, first[..., None], acting[..., None], strict=True):
             memory = torch.where(is_first, restart, memory)
@@ -100,11 +109,29 @@ class Actor(nn.Module):
 
     @property
     def plain(self) -> bool:
-        return self.independent and self.gru is None and self.body.plain
+        return self.independent and self.gru is None and self.last_action is None and self.body.plain
+
+    def _unrolled_at_once(
+        self, obs: Tree, recorded: Tensor, acting: Tensor, first: Tensor, rows: Rows | None
+    ) -> Tensor:
+        assert self.gru is not None
+        counts = [acting[0].numel()] * len(acting)
+        if rows is not None:
+            rows, counts = packed(acting | rows.put(torch.ones_like(rows.places, dtype=torch.bool)))
+        take = partial(torch.flatten, end_dim=acting.ndim - 1) if rows is None else rows.take
+        features = self.body(obs, self._context(recorded), rows, acting).flatten(0, -2)
+        outputs = unrolled(self.gru, features, take(self._of_the_gru(recorded)), take(first), take(acting), counts)
+        return self._scored(obs, outputs if rows else outputs.unflatten(0, acting.shape), acting, rows)
 
     def _scored(self, obs: Tree, features: Tensor, acting: Tensor, rows: Rows | None = None) -> Tensor:
         """With `rows`, the `features` are only theirs."""
         return self.scores(features, acting) if rows is None else rows.put(self.head(features))
+
+    def _context(self, memory: Tensor) -> Tensor | None:
+        return None if self.last_action is None else self.last_action(memory)
+
+    def _of_the_gru(self, memory: Tensor) -> Tensor:
+        return memory if self.last_action is None else memory[..., : self.width]
 
     def _remember(self, features: Tensor, memory: Tensor) -> Tensor:
         assert self.gru is not None
@@ -130,7 +157,9 @@ class Actors(nn.Module):
 
     def empty_memory(self, num_envs: int) -> tuple[Tensor, ...]:
         like = next(self.parameters())
-        return tuple(like.new_zeros(num_envs, policy.size, self.model.memory) for policy in self.layout.policies)
+        return tuple(
+            like.new_zeros(num_envs, policy.size, memory_size(policy, self.model)) for policy in self.layout.policies
+        )
 
     def unroll(self, obs: ObsBatch) -> list[Tensor]:
         """Each policy's scores, [L, B, n, any]."""

@@ -32,13 +32,15 @@ class ValueScales(nn.ModuleList):
         return torch.cat([moments.restore(normalised[..., span]) for moments, span in self._by_policy()], dim=-1)
 
     @torch.no_grad()
-    def follow(self, returns: Tensor, valued: Tensor, critic: nn.Module, over_learners: SumOverLearners) -> None:
-        """Take in `returns` [T, E, N] where `valued`, and change the critic's last layers so that its values stay."""
-        layers = getattr(critic, "output_layers", list)() or [None] * len(self)
-        for (moments, span), layer in zip(self._by_policy(), layers, strict=True):
+    def follow(
+        self, returns: Tensor, valued: Tensor, critic: nn.Module, over_learners: SumOverLearners, *others: nn.Module
+    ) -> None:
+        """Take in `returns` [T, E, N] where `valued`, and change the critics' last layers so that their values stay."""
+        by_critic = [getattr(each, "output_layers", list)() for each in (critic, *others)]
+        for policy, (moments, span) in enumerate(self._by_policy()):
             was_known, centre, scale = moments.varies, moments.centre.clone(), moments.scale.clone()
             moments.update(returns[..., span].flatten(), valued[..., span].flatten(), over_learners)
-            if layer is not None:
+            for layer in (layers[policy] for layers in by_critic if layers):
                 gain = torch.where(was_known, scale / moments.scale, 1.0)
                 layer.weight.mul_(gain)
                 layer.bias.mul_(gain).add_(torch.where(was_known, (centre - moments.centre) / moments.scale, 0.0))

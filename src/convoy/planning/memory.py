@@ -17,6 +17,7 @@ from convoy.config.section import Component
 from convoy.data.layout import Layout, PolicyLayout
 from convoy.data.observations import is_image, stored
 from convoy.errors import OutOfGpuMemory, Refusal
+from convoy.models.last_action import memory_size
 from convoy_envs.trees import leaf_spaces, zeros
 
 GIB = 2**30
@@ -88,7 +89,7 @@ def _gpu_limit(config: Config) -> _Limit:
 def _replayed_step_bytes(config: Config, layout: Layout, shares: Shares) -> float:
     algo = config.algo
     assert isinstance(algo, OffPolicyConfig)
-    rows = 1 + (_extra_rows(layout) + algo.burn_in) / min(algo.sequence_length, shares.steps)
+    rows = 1 + (_extra_rows(layout) + algo.burn_in) / algo.sequence_steps(shares.steps)
     return stored_bytes(layout, config.model) * rows
 
 
@@ -114,7 +115,9 @@ def stored_bytes(layout: Layout, model: ModelConfig) -> int:
         leaves = [leaf for _, leaf in leaf_spaces(policy.observation_space)]
         obs = sum(stored(zeros(leaf, 0)).itemsize * math.prod(leaf.shape or ()) for leaf in leaves)
         action = 4 * (len(policy.choices) + policy.continuous)
-        total += policy.size * (obs + sum(policy.choices) + 4 * model.memory + action + 13)  # reward, log-prob, flags
+        total += policy.size * (
+            obs + sum(policy.choices) + 4 * memory_size(policy, model) + action + 13
+        )  # reward, log-prob, flags
     return total
 
 
@@ -144,7 +147,7 @@ def _batch_bytes(config: Config, layout: Layout, shares: Shares) -> tuple[float,
     assert isinstance(algo, TrainerConfig)
     rows = algo.batch_size + shares.num_envs * _extra_rows(layout)
     at_once = (
-        algo.minibatch_size * (min(algo.sequence_length, shares.steps) + _extra_rows(layout) + algo.burn_in)
+        algo.minibatch_size * (algo.sequence_steps(shares.steps) + _extra_rows(layout) + algo.burn_in)
         if isinstance(algo, OffPolicyConfig)
         else rows / getattr(algo, "minibatches", 1)
     )

@@ -13,7 +13,7 @@ from convoy.data.observations import is_image
 from convoy.errors import NeedsJointMoves, Refusal
 from convoy.models.communication import MessagePassing
 from convoy.models.player import Player
-from convoy.models.policies import Actors
+from convoy.models.policies import Actor, Actors
 from convoy.planning.memory import check_gpu_memory, check_memory, replay_bytes_on_gpu
 from convoy.planning.plan import Plan
 from convoy_envs.batch_env import Sight, Step
@@ -32,6 +32,8 @@ def with_networks_checked(plan: Plan) -> Plan:
     trainer = plan.trainer()
     plan = _with_memory(plan, trainer)
     _require_the_configured_actors(plan, trainer)
+    if config.model.last_action and any(type(actor).forward is not Actor.forward for actor in trainer.actors):
+        raise Refusal(f"{config.model.policy.target} would not get the last action. Use model.last_action=false.")
     if config.opponents.share and trainer.frozen_opponents:
         raise Refusal(f"algo={config.algo.name} seats frozen opponents of its own. Use opponents=self.")
     blank = Sight([zeros(kind.observation_space, 1, len(kind.slots)) for kind in spec.kinds])

@@ -102,6 +102,8 @@ class Plan:
         torch.default_generator.manual_seed(seeds.derive(self.config.seed, seeds.Stream.WEIGHTS))
         with _threads(1):  # small QR decompositions are far slower on several, and round differently
             trainer = self.trainer_class()(self.layout(), self.config.model, self.config.algo)
+        if self.config.model.init == "uniform":
+            trainer.use_uniform_weights()
         trainer.compiled = self.compiler(self.config.cluster.device)
         if self.config.cluster.precision == "bfloat16":
             trainer.use_bfloat16()

@@ -66,6 +66,8 @@ def _for_an_engine(plan: Plan) -> Plan:
         "cluster.precision=bfloat16": config.cluster.precision != "float32",
         "env.schedule": plan.env_factory.schedule.starts,
         "model.layer_norm": config.model.layer_norm,
+        "model.last_action": config.model.last_action,
+        "model.init=uniform": config.model.init == "uniform",
         f"opponents={config.opponents.name}": config.opponents.share,
         "model.communication": config.model.communication,
     }

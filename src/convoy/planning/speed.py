@@ -105,13 +105,17 @@ def _compiling_pays(plan: Plan, found: Findings) -> bool:
     if found.spec.turn_based and not config.cluster.gpus_per_learner:  # eager code skips the players who wait
         return False
     if isinstance(algo, OffPolicyConfig):
-        steps, rows = algo.updates, algo.updates * algo.minibatch_size * algo.sequence_length
+        steps, rows = algo.updates, algo.updates * algo.minibatch_size * algo.sequence_steps(shares.steps)
     else:
         epochs = getattr(algo, "epochs", 1)
         steps, rows = epochs * getattr(algo, "minibatches", 1), epochs * algo.batch_size
     saved = steps * SAVED_A_GRADIENT_STEP + rows * len(found.spec.agents) * SAVED_A_ROW
     saved += found.is_tensor_game * shares.steps * SAVED_A_DEVICE_STEP
     # The code to compile grows with the policies, and with the steps through which a GRU is unrolled.
-    cost = COMPILE_SECONDS * math.sqrt(policies) * (1 + bool(config.model.memory) * policies * algo.sequence_length / 8)
+    cost = (
+        COMPILE_SECONDS
+        * math.sqrt(policies)
+        * (1 + bool(config.model.memory) * policies * algo.sequence_steps(shares.steps) / 8)
+    )
     eager_seconds = 3 * saved + (found.seconds_a_copy or 0) * algo.batch_size / max(shares.runners, 1)
     return saved * _iterations_in(config, eager_seconds) >= cost

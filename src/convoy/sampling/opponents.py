@@ -69,7 +69,7 @@ class Opponents:
         actions, log_prob = [action.clone() for action in decision.action], decision.log_prob.clone()
         for number, player, plays in self._versions:
             seats = (self.policy_id == number) & plays[:, None]
-            if player.actors.model.memory:  # which needs every step of every environment
+            if player.actors.model.remembers:  # which needs every step of every environment
                 envs, own = torch.arange(len(seats) * bool(seats.any())), player.see(step)
             else:
                 envs, own = (seats & obs.acting).any(1).nonzero()[:, 0], obs

@@ -45,7 +45,10 @@ class _Outcome(NamedTuple):
 
 
 class Sampler:
-    """Episodes go on from one rollout to the next. `actors` must be on the environment's device."""
+    """Episodes go on from one rollout to the next. `actors` must be on the environment's device.
+
+    With `whole_episodes` it serves for one rollout, which holds each copy's first episode and then padding.
+    """
 
     def __init__(
         self,
@@ -56,10 +59,11 @@ class Sampler:
         paid_alike: Sequence[list[int]] = (),
         opponents: Opponents | None = None,
         compiled: Compiler = Compiler(),  # noqa: B008
+        whole_episodes: bool = False,
     ) -> None:
         self.env: Any = env
         self.player, self._keep_state = Player(actors, env.copies), keep_state
-        self._opponents, self._compiled = opponents, compiled
+        self._opponents, self._compiled, self._whole_episodes = opponents, compiled, whole_episodes
         self._is_tensor_env = isinstance(env, TensorEnv)
         self._is_pure = isinstance(env, TensorGame) and type(env).step is TensorGame.step
         self._device = env.device if isinstance(env, TensorEnv) else torch.device("cpu")
@@ -87,6 +91,7 @@ class Sampler:
         tape = TensorTape if self._is_tensor_env else ArrayTape
         observed, outcomes, lasts = tape(length + 1), tape(length), tape(length)
         observed[0], lasts[0], metrics = self._obs, _without_flags(self._obs), []
+        ended: Any = False  # [E] with `whole_episodes`
         with torch.set_grad_enabled(not self._is_tensor_env):
             for time, noise in enumerate(_action_noise(keys.to(self._device), self.layout, length)):
                 choosing = self._obs, rate, noise if exploration else None
@@ -102,10 +107,21 @@ class Sampler:
                 metrics.append({env: dict(own) for env, own in self._step.metrics.items()})
                 self._compiled.next_step()
                 heartbeat()
+                if self._whole_episodes and (ended := played[1].episode_end | ended).all():
+                    break
+        for time in range(len(metrics), length):
+            observed[time + 1], outcomes[time], lasts[time] = self._obs, played[1], _without_flags(self._obs)
 
         outcome = outcomes.stacked()  # [T, E]
         rollout = self._rollout(observed.stacked(), outcome, lasts.stacked())
         episodes = self._episodes(rollout, outcome, metrics)
+        if self._whole_episodes:
+            if not ended.all():
+                raise Refusal(
+                    f"With algo.whole_episodes, an episode must end within algo.batch_size / env.copies = {length} "
+                    "steps, and one did not. Set algo.batch_size to env.copies times the longest episode."
+                )
+            rollout, episodes = rollout.first_episodes(), [episode for episode in episodes if episode.is_first]
         return (self._open_decisions.carry_into(rollout) if self._open_decisions else rollout), episodes
 
     def _transition(self, state: Any, *choosing: Any) -> tuple[Any, ...]:

@@ -54,7 +54,8 @@ class RolloutWorker:
         if patience and self.plan.compiles and not self._sampler:
             patience += COMPILING_SECONDS
         with watchdog(patience) as heartbeat:
-            self._sampler = self._sampler or self._new_sampler(self._seeds(env_steps))
+            if self._sampler is None or config.algo.whole_episodes:  # type: ignore[attr-defined]
+                self._sampler = self._new_sampler(self._seeds(env_steps))
             heartbeat()
             if self._opponents:
                 self._opponents.load(weights)
@@ -107,8 +108,8 @@ class RolloutWorker:
         if self._opponent_count:
             fixed = [controller(env, seeds) for controller in plan.fixed_opponents if self._league]
             self._opponents = Opponents(self.actors, self._opponent_count, fixed, len(seeds), self._draw_seats)
-        actors = self.actors.to(device)
-        return Sampler(env, actors, seeds, plan.uses_state, plan.paid_alike, self._opponents, plan.compiler(device))
+        actors, compiler, whole = self.actors.to(device), plan.compiler(device), plan.config.algo.whole_episodes  # type: ignore[attr-defined]
+        return Sampler(env, actors, seeds, plan.uses_state, plan.paid_alike, self._opponents, compiler, whole)
 
     def _draw_seats(self) -> Tensor:
         return self._seating.draw_seats(self.plan.config.algo, self.actors.layout, self._env_steps)

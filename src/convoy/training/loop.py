@@ -49,6 +49,7 @@ class Loop:
     def run(self) -> None:
         try:
             self.callbacks.start(self.engine)
+            self.progress.evaluation_is_due |= self.config.eval.at_start and not self.progress.iteration
             if self.progress.evaluation_is_due:
                 self._conclude(self.log.last_row() | self._counters(), (), self.log.rewrite)
             with console.progress_display(self.config.stop, replace(self.progress)) as show:

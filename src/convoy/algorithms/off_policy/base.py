@@ -48,7 +48,7 @@ class OffPolicy(TDTrainer):
         self.update_reward_scale(rollout)
         with torch.no_grad():
             rollout = rollout.with_extras(**self.extras(rollout))
-        self.replay.add(self.replay.cut(rollout, config.sequence_length))
+        self.replay.add(self.replay.cut(rollout, config.sequence_steps(rollout.length)))
         _, stored = self.peers.share_of(self.replay.env_steps, self.device)
 
         logs: list[dict[str, Tensor]] = []

@@ -16,7 +16,7 @@ from convoy.data.rollout import BURN_IN, Rollout
 from convoy.data.timeline import Timeline, team_timeline
 from convoy.errors import NeedsJointMoves
 from convoy.models.mixers import TeamMixers
-from convoy.models.normalisers import RunningMeanStd
+from convoy.models.reward_scale import RewardScale
 
 
 class TDTrainer(Trainer):
@@ -29,7 +29,7 @@ class TDTrainer(Trainer):
 
     def __init__(self, layout: Layout, model: ModelConfig, config: TDConfig) -> None:
         super().__init__(layout, model, config)
-        self.reward_moments = RunningMeanStd()
+        self.reward_moments = RewardScale(config.standardise_rewards)
         self.register_buffer("value_level", torch.zeros(()))
         self.mixers: TeamMixers | None = None
 
@@ -49,9 +49,8 @@ class TDTrainer(Trainer):
         if not self.config.standardise_rewards:
             return
         timeline, is_first = self.timeline(rollout), self.reward_moments.count == 0
-        real = (timeline.decides[:-1] | (timeline.reward != 0)) & ~rollout.steps.carried[..., None]
-        self.reward_moments.update(timeline.reward.flatten(), real.flatten(), self.peers.total)
-        if self.starts_at_the_level:
+        real = self.reward_moments.follow(timeline, rollout.steps.carried, self.peers.total)
+        if self.starts_at_the_level and not self.reward_moments.is_centred:
             ends, steps = (self.peers.total(it.sum()) for it in (real & timeline.ends & ~timeline.bootstraps, real))
             level = steady_value(self.reward_moments.centre, ends / steps.clamp(min=1), self.config.gamma)
             self.value_level.copy_(torch.where(is_first, level, self.value_level))
@@ -72,8 +71,7 @@ class TDTrainer(Trainer):
         """
         value = value_of(self.normalised(sequences.frames)) if value is None else value
         last_value = self.last_values(sequences, value_of) if last_value is None else last_value
-        timeline = self.timeline(sequences)
-        timeline = timeline._replace(reward=timeline.reward / self.reward_scale)
+        timeline = self.reward_moments.standardised(self.timeline(sequences))
         level = self.value_level / self.reward_scale
         target, valued = lambda_returns(timeline, value + level, last_value + level, self.config.gamma, td_lambda)
         target = target - level
@@ -95,6 +93,4 @@ class TDTrainer(Trainer):
 
     @property
     def reward_scale(self) -> Tensor:
-        """The rewards' root mean square. They are not centred, since a shift changes the worth of staying alive."""
-        size = (self.reward_moments.variance + self.reward_moments.mean.square()).sqrt().float()
-        return torch.where(size > 0, size, 1.0)
+        return self.reward_moments.unit

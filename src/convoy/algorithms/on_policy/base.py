@@ -1,11 +1,12 @@
 """What policy gradients share: a critic, and advantages by GAE."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from convoy.algorithms.base import averaged
+from convoy.algorithms.base import MAIN, averaged
 from convoy.algorithms.minibatches import MinibatchTrainer
 from convoy.algorithms.on_policy.reference import Reference
 from convoy.algorithms.process_group import ProcessGroup
@@ -19,6 +20,7 @@ from convoy.data.rollout import Rollout, Steps
 from convoy.data.timeline import Timeline
 from convoy.models.normalisers import SumOverLearners
 from convoy.models.policies import Actors
+from convoy.models.reward_scale import RewardScale
 from convoy.models.value_scales import ValueScales
 from convoy_envs.refusal import Refusal
 
@@ -31,6 +33,7 @@ class OnPolicy(MinibatchTrainer):
     config: OnPolicyConfig
     on_policy = True
     needs_q_critic = False
+    iterations: Tensor  # counted only for a target critic
 
     def __init__(self, layout: Layout, model: ModelConfig, config: OnPolicyConfig) -> None:
         super().__init__(layout, model, config)
@@ -39,6 +42,12 @@ class OnPolicy(MinibatchTrainer):
             raise Refusal(f"algo.critic: advantages need a V critic, but {config.critic.target} is a Q critic.")
         self.critic.values_the_absent = config.reward == "team"
         self.return_moments = ValueScales(layout)
+        self.reward_moments = RewardScale(config.standardise_rewards) if config.standardise_rewards else None
+        self.target_critic = self.target_of(self.critic) if config.target_rate else None
+        self.register_buffer("iterations", torch.zeros((), dtype=torch.long) if config.target_rate else None)
+        if config.critic_lr:
+            self.add_optimiser("critic", self.critic, lr=config.critic_lr)
+            self._steps_with[MAIN] = ["critic"]
         pulls = any(weight for _, weight in config.pull.root)
         self.trailing = Reference(self.target_of(self.actors), config) if pulls else None
         stand_alone = all(getattr(network, "independent", False) for network in (self.critic, *self.actors))
@@ -66,7 +75,9 @@ class OnPolicy(MinibatchTrainer):
     def update(self, rollout: Rollout, env_steps: int) -> dict[str, float]:
         metrics = super().update(rollout, env_steps)
         if self.trailing is not None:  # only now, since the normalisers have moved too
-            self.move_targets(self.trailing.rate(env_steps))
+            self.move_targets(self.trailing.rate(env_steps), self.trailing.actors)
+        if self.config.target_rate and self.iterations.add_(1) % self.config.target_period == 0:
+            self.move_targets(self.config.target_rate, self.target_critic)
         return metrics
 
     @property
@@ -78,18 +89,26 @@ class OnPolicy(MinibatchTrainer):
         """Advantages and value targets [T, E, N] by GAE, with the critic's explained variance."""
         all_obs, steps = self.normalised(rollout.frames), rollout.steps
         obs, timeline = all_obs.at(slice(-1)), self.timeline(rollout)
-        value, last_value = self._values(rollout, all_obs, timeline)
+        if self.reward_moments is not None:
+            self.reward_moments.follow(timeline, steps.carried, self.peers.total)
+            timeline = self.reward_moments.standardised(timeline)
+        targets = [] if self.target_critic is None else [self.target_critic]
+        ahead, last_value = self._values(targets[0] if targets else self.critic, rollout, all_obs, timeline)
+        value = self._values(self.critic, rollout, all_obs, timeline)[0] if targets else ahead
         log_prob = self._first_log_prob(obs, steps)
         # With a lag, older weights sampled this. PPO clips around today's, and the ratio of the two corrects for the
         # rest (Hilton et al. 2022).
         ratio = torch.where(obs.acting, log_prob - steps.log_prob, 0.0).exp() if self.config.lag else None
-        returns, gae, valued = self._gae(timeline, value, last_value, ratio)
-        valued = valued & self.learning_seats(rollout)
+        returns, valued = self._returns(timeline, ahead, last_value, ratio)
+        gae, valued = returns - value[:-1], valued & self.learning_seats(rollout)
+        if ratio is not None:  # cut off as in V-trace (Espeholt et al. 2018)
+            returns = value[:-1] + ratio.clamp(max=1) * gae
 
         advantage = self.advantages(obs, steps.action, gae)
         if self.config.normalise_values:
-            self.return_moments.follow(returns, valued, self.critic, self.peers.total)
-        advantage = self._standardised(advantage, valued & obs.acting, steps.episode_end)
+            self.return_moments.follow(returns, valued, self.critic, self.peers.total, *targets)
+        if self.config.normalise_advantages:
+            advantage = self._standardised(advantage, valued & obs.acting, steps.episode_end)
         if ratio is not None:
             advantage = advantage * ratio.clamp(max=HEAVIEST_SAMPLE)
         target = self.return_moments.normalised(returns)
@@ -109,25 +128,25 @@ class OnPolicy(MinibatchTrainer):
         """From the critic's normalised values [..., N]."""
         return self.return_moments.restore(value)
 
-    def _values(self, rollout: Rollout, obs: ObsBatch, timeline: Timeline) -> tuple[Tensor, Tensor]:
-        """The critic's values of the normalised `obs` [T + 1, E, N], and those after truncations [T, E, N]."""
-        value = self.in_parts(self._value, self.without_those_who_wait(obs.at(slice(-1))), rollout.steps.action)
-        value = torch.cat([value, self._value(obs.at(-1))[None]])
-        last_value = rollout.at_last(self._value(self.normalised(rollout.last)))
+    def _values(self, critic: nn.Module, rollout: Rollout, obs: ObsBatch, timeline: Timeline) -> tuple[Tensor, Tensor]:
+        """Its values of the normalised `obs` [T + 1, E, N], and those after truncations [T, E, N]."""
+        value_of = partial(self._value, critic)
+        value = self.in_parts(value_of, self.without_those_who_wait(obs.at(slice(-1))), rollout.steps.action)
+        value = torch.cat([value, value_of(obs.at(-1))[None]])
+        last_value = rollout.at_last(value_of(self.normalised(rollout.last)))
         if not self.config.normalise_values:
             return value, last_value
         # Until a critic has the returns' scale, one steady value stands for it.
         known, level = self.return_moments.known, self._steady_values(timeline, self.learning_seats(rollout))
         return torch.where(known, value, level), torch.where(known, last_value, level)
 
-    def _gae(
+    def _returns(
         self, timeline: Timeline, value: Tensor, last_value: Tensor, ratio: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Returns, advantages, and where both hold. A `ratio` is cut off as in V-trace (Espeholt et al. 2018)."""
-        lam = self.config.gae_lambda if ratio is None else self.config.gae_lambda * ratio.roll(-1, 0).clamp(max=1)
-        returns, valued = self.compiled(lambda_returns)(timeline, value, last_value, self.config.gamma, lam)
-        gae = returns - value[:-1]
-        return returns if ratio is None else value[:-1] + ratio.clamp(max=1) * gae, gae, valued
+    ) -> tuple[Tensor, Tensor]:
+        """With where they hold. A `ratio` below 1 shortens the trace."""
+        config = self.config
+        lam = config.gae_lambda if ratio is None else config.gae_lambda * ratio.roll(-1, 0).clamp(max=1)
+        return self.compiled(lambda_returns)(timeline, value, last_value, config.gamma, lam, config.n_steps)
 
     def _standardised(self, advantage: Tensor, decided: Tensor, episode_end: Tensor) -> Tensor:
         """[T, E, N] with mean 0 and deviation 1 over each policy's decisions."""
@@ -166,7 +185,7 @@ class OnPolicy(MinibatchTrainer):
         """`function` of both [T, E], in stretches of time no larger than a minibatch."""
         return in_parts(function, (obs, action), 0, -(-len(obs.alive) // self.config.minibatches))
 
-    def _value(self, obs: ObsBatch, action: tuple[Tensor, ...] | None = None) -> Tensor:
+    def _value(self, critic: nn.Module, obs: ObsBatch, action: tuple[Tensor, ...] | None = None) -> Tensor:
         """[..., N] in the rewards' own units. Where no action was taken, the policies draw one."""
         if not obs.alive.numel():
             return obs.alive.float()
@@ -176,7 +195,7 @@ class OnPolicy(MinibatchTrainer):
                 actor.act(policy_obs, memory, mask, obs.acting[..., actor.span], 1.0)[0]
                 for actor, policy_obs, mask, memory in by_policy
             )
-        return self.in_rewards_units(self.critic(obs, action))
+        return self.in_rewards_units(critic(obs, action))
 
 
 def balanced(advantage: Tensor, real: Tensor, episode_end: Tensor) -> Tensor:
