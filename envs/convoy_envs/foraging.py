@@ -216,7 +216,7 @@ def _spawn(
 
 @compiled
 def _move(actions: Ints, agents: Ints, foods: Ints, rows: int, columns: int) -> None:
-    """An agent moves if no other wants its new cell. So two can swap, and one can join another whose own move failed."""
+    """An agent moves if no other wants its new cell. So two can swap, and one can join another whose move failed."""
     copies, count = actions.shape
     wanted = np.empty(count, np.int64)  # cells, numbered in reading order
     for copy in range(copies):

@@ -36,7 +36,7 @@ def compiled(function: Function) -> Function:
 
 @compiled
 def draw(streams: Streams, copy: int, count: int) -> int:
-    """A whole number below `count`, by SplitMix64. Handing a NumPy generator to compiled code costs more than a step."""
+    """A whole number below `count`, by SplitMix64. NumPy's generators are slow to hand to compiled code."""
     streams[copy] += np.uint64(0x9E3779B97F4A7C15)
     bits = streams[copy]
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
