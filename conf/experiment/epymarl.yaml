@@ -7,6 +7,7 @@ defaults:
   - override /algo: mappo
   - override /model: mlp
 
+when: {env.name: "*", algo.name: "*"} # all of it applies, whichever of those the command names
 use_tuned: false
 model: {hidden: [128], memory: 128, activation: relu, init: uniform, normalise_observations: false}
 algo: {reward: team, whole_episodes: true, gamma: 0.99, adam_epsilon: 1e-8, max_grad_norm: 10.0, standardise_rewards: centred}
