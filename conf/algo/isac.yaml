@@ -7,6 +7,7 @@ family: isac # files that build on this one get its tuned settings
 
 reward: own # or team, the sum over the agent's team
 batch_size: 128 # env steps an iteration
+whole_episodes: false # true plays one episode in each copy instead, and learns from it as one sequence
 lag: 0 # 1 lets the runners sample the next batch during the update
 updates: 8 # an iteration
 minibatch_size: 32 # sequences in each
@@ -21,7 +22,8 @@ actor_lr: 1e-3
 policy_delay: 1 # updates of the critics for each of the actors
 target_period: 1 # updates between moves of the target networks
 target_rate: 0.03 # how far they move
-standardise_rewards: true
+standardise_rewards: true # by their root mean square; centred also takes off their mean
+adam_epsilon: 1e-5
 max_grad_norm: 10.0
 max_bad_updates: 20 # non-finite ones in a row, before the run ends as diverged
 
@@ -34,6 +36,6 @@ head:
   _target_: convoy.models.off_policy_heads.SquashedHead
 critic:
   _target_: convoy.models.counterfactual.CounterfactualCritic
-  input: own # state or observations add the team's, and the teammates' actions
+  input: own # state or observations add everyone's, and the others' actions
 loss: # of the critics
   _target_: convoy.algorithms.off_policy.q_loss.SquaredError

@@ -7,6 +7,7 @@ family: pqn # files that build on this one get its tuned settings
 
 reward: team # own needs mixer: null
 batch_size: 512 # env steps an iteration
+whole_episodes: false # true plays one episode in each copy instead, and learns from it as one sequence
 lag: 0 # 1 lets the runners sample the next batch during the update
 epochs: 2
 minibatches: 4
@@ -19,7 +20,8 @@ td_lambda: 0.6
 # These two take a number, or a schedule of [env steps, value] points.
 lr: 1e-3
 epsilon: [[0, 1.0], [50_000, 0.05]]
-standardise_rewards: true
+standardise_rewards: true # by their root mean square; centred also takes off their mean
+adam_epsilon: 1e-5
 max_grad_norm: 10.0
 max_bad_updates: 20 # non-finite ones in a row, before the run ends as diverged
 

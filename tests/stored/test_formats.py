@@ -118,6 +118,10 @@ def test_an_old_search_goes_on_with_the_settings_of_its_first_trials(number, tmp
     assert first == last
 
 
+def test_an_old_ddpg_policy_still_explores_with_random_choices():
+    assert not convoy.load(FORMATS / "3/facmac").saved.actors.policies[0].head.gumbel
+
+
 def test_an_old_replay_of_turns_keeps_its_decisions_and_rewards():
     file = FORMATS / "1/iql/checkpoints/00000002/replay-0.safetensors"
     old, new = safetensors.torch.load_file(file), read.tensors(file)

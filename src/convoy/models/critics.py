@@ -60,7 +60,8 @@ class PolicyCritic(nn.Module):
     ) -> Tensor:
         """[..., n], or [..., n, outputs] if there are several."""
         if self.recall is not None:
-            context = self.recall(memory) if context is None else context + self.recall(memory)
+            recalled = self.recall(memory[..., : self.recall.in_features])  # a last action may follow the GRU's units
+            context = recalled if context is None else context + recalled
         values = self.output(self.body(obs, context, rows, alive)).squeeze(-1)
         return values if rows is None else rows.put(values)
 
@@ -121,7 +122,8 @@ class LocalCritic(nn.Module):
 class CentralCritic(LocalCritic):
     """A V critic that also sees the team. That view is encoded once, so the cost is linear in the team's size.
 
-    Without `own_observation`, the agent's id stands in for its observation and its memory.
+    Without `own_observation`, the agent's id stands in for its observation and its memory. With `opponents`, the
+    observations and actions are those of all agents.
     """
 
     def __init__(
@@ -131,13 +133,14 @@ class CentralCritic(LocalCritic):
         *,
         input: Literal["state", "observations"],
         other_actions: bool,
+        opponents: bool = False,
         own_observation: bool = True,
         memory: bool = True,
     ) -> None:
         super().__init__(layout, model, memory=memory, own_observation=own_observation)
         width = model.hidden[0]
         self.uses_state = input == "state"
-        self.view = TeamView(layout, model, self.uses_state)
+        self.view = TeamView(layout, model, self.uses_state, opponents)
         self.projections = nn.ModuleList(linear(size, width, gain=1.0) for size in self.view.sizes)
         self.absence = nn.Parameter(torch.randn(width))  # marks a dead agent, which has no observation of its own
         self.actions = (

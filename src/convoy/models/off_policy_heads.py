@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from convoy.data.layout import PolicyLayout
+from convoy.models.action_features import ActionFeatures
 from convoy.models.heads import LOG_ROOT_TWO_PI, Head
 from convoy.models.layers import linear
 from convoy_envs.refusal import Refusal
@@ -18,7 +19,7 @@ class Draw(NamedTuple):
     """An action, in the forms through which a gradient reaches the policy."""
 
     action: Tensor  # [..., n, K + C], whose continuous actions carry gradients
-    probabilities: Tensor  # [..., n, F] of the options, over which a critic takes the exact mean
+    probabilities: Tensor  # [..., n, F] of the options, or a one-hot draw that carries their gradient
     entropy: Tensor  # [..., n] exact for the choices, and estimated from this draw for the continuous actions
 
 
@@ -43,6 +44,10 @@ class OffPolicyHead(Head):
     def _joined(self, scores: Tensor, mask: Tensor, continuous: Tensor) -> Tensor:
         """The legal options with the highest `scores`, and then `continuous`."""
         return torch.cat([self.best(scores, mask).float(), continuous], dim=-1)
+
+    def _gumbel(self, noise: Tensor) -> Tensor:
+        """[..., n, F]. With these added to the logits, the highest is a draw from their softmax."""
+        return -(-noise[..., : self.options].log()).log()
 
     def _softmax(self, scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """The options' probabilities [..., n, F], and their entropy [..., n]."""
@@ -80,15 +85,26 @@ class SquashedHead(OffPolicyHead):
         normal = self._normal(noise)
         drawn = mean + log_std.exp() * normal
         log_slope = 2 * (math.log(2) - drawn - nn.functional.softplus(-2 * drawn))  # of tanh, also far from 0
-        gumbel = -(-noise[..., : self.options].log()).log()
         log_density = -0.5 * normal.square() - log_std - LOG_ROOT_TWO_PI - log_slope
-        return self._joined(logits + gumbel, mask, drawn.tanh()), log_density
+        return self._joined(logits + self._gumbel(noise), mask, drawn.tanh()), log_density
 
 
 class DeterministicHead(OffPolicyHead):
-    """DDPG's. `exploration` is the deviation of the noise on a continuous action, and the chance of random choices."""
+    """DDPG's. `exploration` is the deviation of the noise on a continuous action.
+
+    gumbel: choices are drawn from their softmax, and learn by the straight-through Gumbel-softmax (Jang et al. 2017).
+        Without it, they are random with the chance `exploration`, and learn through the softmax itself.
+    replayed_others: an actor improves its action against the others' replayed ones, and else against new ones.
+    """
 
     usual_exploration = 0.1
+
+    def __init__(
+        self, features: int, policy: PolicyLayout, *, gumbel: bool = True, replayed_others: bool = True
+    ) -> None:
+        super().__init__(features, policy)
+        self.gumbel, self.replayed_others = gumbel, replayed_others
+        self.action_features = ActionFeatures(policy)
 
     def act(
         self, scores: Tensor, mask: Tensor, exploration: float, noise: Tensor | None = None
@@ -97,10 +113,19 @@ class DeterministicHead(OffPolicyHead):
             noise = self.uniform_noise(scores)
         logits, continuous = scores[..., : self.options], scores[..., self.options :].tanh()
         if noise is not None:
-            logits = torch.where(noise[..., -1:] < exploration, noise[..., : self.options], logits)
+            if self.gumbel:
+                logits = logits + self._gumbel(noise)
+            else:
+                logits = torch.where(noise[..., -1:] < exploration, noise[..., : self.options], logits)
             continuous = (continuous + exploration * self._normal(noise)).clamp(-1, 1)
         return self._joined(logits, mask, continuous), scores.new_zeros(scores.shape[:-1])
 
     def draw(self, scores: Tensor, mask: Tensor, noise: Tensor | None) -> Draw:
-        """The best option has no gradient, so the softmax stands in for it."""
-        return Draw(self.act(scores, mask, 0.0)[0], *self._softmax(scores, mask))
+        """A choice has no gradient, so that of a softmax stands in for it."""
+        if not (self.gumbel and self.options):
+            return Draw(self.act(scores, mask, 0.0)[0], *self._softmax(scores, mask))
+        gumbel = self._gumbel(self.uniform_noise(scores) if noise is None else noise)
+        perturbed = scores + nn.functional.pad(gumbel, (0, self.continuous))
+        action, soft = self.act(perturbed, mask, 0.0)[0], self.probabilities(perturbed, mask)
+        hard = self.action_features.one_hot(action)
+        return Draw(action, hard + (soft - soft.detach()), self._softmax(scores, mask)[1])

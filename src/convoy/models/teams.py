@@ -12,18 +12,24 @@ from convoy.models.body import AgentEncoder
 
 
 class TeamView(nn.Module):
-    """One vector for each team: the global state, or else its members' encoded observations side by side."""
+    """One vector for each team: the global state, or else its members' encoded observations side by side.
 
-    def __init__(self, layout: Layout, model: ModelConfig, use_state: bool = True) -> None:
+    With `opponents`, all agents count as one team.
+    """
+
+    def __init__(self, layout: Layout, model: ModelConfig, use_state: bool = True, opponents: bool = False) -> None:
         super().__init__()
-        self.teams = Teams(layout.teams)
+        teams = [list(range(layout.size))] if opponents else layout.teams
+        self.teams = Teams(teams)
         self.encoders = None
         if use_state and layout.spec.state_space is not None:
-            self.sizes = [spaces.flatdim(layout.spec.state_space)] * len(layout.teams)
+            self.sizes = [spaces.flatdim(layout.spec.state_space)] * len(teams)
             return
-        width = min(model.hidden[0], max(spaces.flatdim(policy.observation_space) for policy in layout.policies))
+        self.width = width = min(
+            model.hidden[0], max(spaces.flatdim(policy.observation_space) for policy in layout.policies)
+        )
         self.encoders = nn.ModuleList(AgentEncoder(policy, model, width) for policy in layout.policies)
-        self.sizes = [len(members) * (width + 1) for members in layout.teams]
+        self.sizes = [len(members) * (width + 1) for members in teams]
 
     def forward(self, obs: ObsBatch) -> list[Tensor]:
         """By team, [..., its size]."""

@@ -98,7 +98,10 @@ def manifest(checkpoint: Path) -> Data | None:
 
 
 def policy(checkpoint: Path) -> Data:
-    return upgrades.with_todays_names(json_file(checkpoint / POLICY))
+    found: Data = upgrades.with_todays_names(json_file(checkpoint / POLICY))
+    for step in steps_after(found["format"]):
+        found = step.policy(found)
+    return found
 
 
 def tensors(path: Path) -> Tensors:

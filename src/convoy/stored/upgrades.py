@@ -45,6 +45,7 @@ class Upgrade:
     config: Callable[[Data], Data] = lambda config: config
     summary: Callable[[Data], Data] = lambda summary: summary
     progress: Callable[[Data], Data] = lambda progress: progress
+    policy: Callable[[Data], Data] = lambda policy: policy
     weights: Callable[[Tensors], Tensors] = lambda tensors: tensors
     replay: Callable[[Tensors, Data], Tensors] = lambda tensors, policy: tensors
     # How the older format changed a config as it wrote it, and the warnings to give if that lost something.
@@ -92,6 +93,24 @@ def _with_values_around_zero(tensors: Tensors) -> Tensors:
     return tensors | {"network/value_level": centre.new_zeros(())}
 
 
+def _without_gumbel(policy: Data) -> Data:
+    return policy | {"head": policy["head"] | {"gumbel": False}} if _has_ddpgs_head(policy) else policy
+
+
+def _has_ddpgs_head(node: Data) -> bool:
+    head = node.get("head")
+    return isinstance(head, dict) and head["_target_"] == "convoy.models.off_policy_heads.DeterministicHead"
+
+
+def _has_a_central_q_critic(config: Data) -> bool:
+    critic = config["algo"]["critic"]
+    return critic.get("_target_") == "convoy.models.counterfactual.CounterfactualCritic" and critic["input"] != "own"
+
+
+def _is_a_trainer(config: Data) -> bool:
+    return "max_bad_updates" in config["algo"]
+
+
 def _is_sumo(config: Data) -> bool:
     return config["env"].get("_target_") == "convoy_envs.sumo.SumoEnv"
 
@@ -103,6 +122,8 @@ def _is_on_policy(config: Data) -> bool:
 _NO_POOL = {"share": 0.0, "size": 0, "every_env_steps": 100_000}
 _NEW_IN_SUMO = dict.fromkeys(["demands", "priority", "lockup_seconds", "max_wait_seconds", "rules_file"])
 _NEW_IN_SUMO |= {"detector_faults": 0.0, "whole_stages": False}
+_NEW_ON_POLICY: Data = dict.fromkeys(["n_steps", "critic_lr", "target_rate"])
+_NEW_ON_POLICY |= {"target_period": 1, "normalise_advantages": True, "standardise_rewards": False}
 
 UPGRADES = {
     2: Upgrade(
@@ -114,9 +135,9 @@ UPGRADES = {
             Added("model.policy", lambda config: {"_target_": "convoy.models.policies.Actor"}),
             Added("model.layer_norm", False),
             Added("model.communication", None),
-            Added("algo.head", None, lambda config: "max_bad_updates" in config["algo"]),
+            Added("algo.head", None, _is_a_trainer),
             Added("algo.burn_in", 0, lambda config: {"replay_size", "double_q", "mixer"} <= config["algo"].keys()),
-            Added("algo.lag", 0, lambda config: "max_bad_updates" in config["algo"]),
+            Added("algo.lag", 0, _is_a_trainer),
             Added("env.backend", "numpy", lambda config: config["env"].get("name") in ("cartpole", "drone", "spread")),
             Added("env.scenario", None, lambda config: config["env"].get("_target_", "").endswith(".VmasBatch")),
             Added("cluster.compile", False),
@@ -150,9 +171,19 @@ UPGRADES = {
             Added("trust", False),
             Added("env.gating", False, _is_sumo),
             Added("env.fallback_seconds", None, _is_sumo),
+            Added("model.init", "orthogonal"),
+            Added("model.last_action", False),
+            Added("eval.at_start", False),
+            Added("report.scores", lambda config: []),
+            Added("algo.adam_epsilon", 1e-5, _is_a_trainer),
+            Added("algo.whole_episodes", False, _is_a_trainer),
+            *(Added(f"algo.{key}", value, _is_on_policy) for key, value in _NEW_ON_POLICY.items()),
+            Added("algo.critic.opponents", False, _has_a_central_q_critic),
+            Added("algo.head.gumbel", False, lambda config: _has_ddpgs_head(config["algo"])),
         ],
         removed=["tuned_edition", "wandb.trust_pickles"],
         config=_with_no_cut_of_long_episodes,
+        policy=_without_gumbel,
         weights=_with_values_around_zero,
     ),
 }

@@ -37,7 +37,8 @@ class AnyJunctionGraph(ExportGraph):
         exists = table[..., self.quantities :].sum(1) > 0  # [B, actions]
         if self.exploration:  # as the heads do, which know only the number of actions that training had
             noise = fresh_noise(scores.shape[0], scores.shape[1] + 1)
-            if isinstance(self.actor.head, ValueHead | DeterministicHead):
+            head = self.actor.head
+            if isinstance(head, ValueHead) or (isinstance(head, DeterministicHead) and not head.gumbel):
                 scores = torch.where(noise[:, -1:] < self.exploration, noise[:, :-1], scores)
             else:
                 scores = scores - (-noise[:, :-1].log()).log()

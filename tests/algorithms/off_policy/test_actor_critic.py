@@ -8,10 +8,11 @@ import torch
 from gymnasium import spaces
 
 import convoy
-from convoy.models.off_policy_heads import SquashedHead
+from convoy.data.rollout import POLICY_ID, Rollout
+from convoy.models.off_policy_heads import DeterministicHead, SquashedHead
 from convoy_envs.batch_env import EnvSpec
 from harness import Lab, Recorder, layout_for, simple_spec, trainer_for, written_rollout
-from toy_envs import matrix
+from toy_envs import duels, matrix
 
 PLAIN = "model.normalise_observations=false", "algo.gamma=0.1", "algo.standardise_rewards=false"
 
@@ -99,6 +100,82 @@ def test_only_a_central_critic_sees_the_teammates_action(algo, hears):
     assert (before != after).tolist() == [hears, True]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ["maddpg", "masac"])
+def test_a_central_critic_learns_what_the_opponents_hand_is_worth(algo):
+    torch.manual_seed(0)
+    keys = (
+        "algo.actor_lr=0",
+        "algo.lr=0.02",
+        "algo.warmup=0",
+        "algo.updates=150",
+        "algo.critics=1",
+        "model.hidden=[16,16]",
+    )
+    lab = Lab(*duels.HANDS, f"algo={algo}", *keys, "algo.standardise_rewards=false", "use_tuned=false")
+    lab.iterate()
+    frames = lab.trainer.normalised(lab.sample().frames.at(0, slice(9)))
+    hands = torch.cartesian_prod(torch.arange(3.0), torch.arange(3.0))  # of the first policy and the second
+    values = lab.trainer.critics[0](frames, hands[:, :, None, None].unbind(1))
+    payoff = torch.from_numpy(duels.PAYOFF).flatten()  # the game is symmetric
+    torch.testing.assert_close(values, torch.stack([payoff, -payoff], -1), atol=0.2, rtol=0)
+
+
+@pytest.mark.parametrize("opponents", [True, False])
+def test_a_central_critic_sees_the_opponents_observation_and_action_unless_told_not_to(opponents):
+    keys = "algo=matd3", "grouping.teams=[[0],[1]]", "algo.critic.input=observations"
+    critic = trainer_for(continuous_spec(2), *keys, *["+algo.critic.opponents=false"] * (not opponents)).critics[0]
+
+    def first_value(seen, action):
+        frames = written_rollout("A-A", "A-A", reward=[[0], [0]], obs=[[0, 0], [seen, 0]], options=0).frames.at(0)
+        return critic(frames, [torch.tensor([[[0.0], [action]]])])[0, 0]
+
+    assert [first_value(*other) != first_value(0, 0) for other in ((1, 0), (0, 1))] == [opponents] * 2
+
+
+def test_a_frozen_opponents_actions_reach_no_update():
+    """Our own actor for its seat would stand in for it in the targets, though it plays quite otherwise."""
+
+    def learned(replayed, predicted, policy_id):
+        trainer = trainer_for(continuous_spec(2), "algo=maddpg", "grouping=independent", "grouping.teams=[[0],[1]]")
+        always(trainer.target_actors.policies[1].head.output, [predicted])
+        keys = {"reward": [[1, 2], [0, 0]], "action": [[0, 0], [replayed] * 2], "last_obs": [[1, 1]], "options": 0}
+        frames, steps, last = written_rollout("A-A|A", "A-A|A", episode_end=[1], **keys)
+        frames, last = (it._make([*(own[0].split(1, -2) for own in it[:3]), *it[3:]]) for it in (frames, last))
+        steps = steps._replace(action=steps.action[0].split(1, -2))
+        sequences = Rollout(frames, steps, last).with_extras(**{POLICY_ID: torch.tensor([[[0, policy_id]]] * 2)})
+        return next(trainer.learn_from(sequences, 0))["loss"].item()
+
+    assert learned(0, 0, policy_id=1) == learned(1, 1, policy_id=1)
+    assert learned(0, 0, policy_id=0) != learned(0, 1, policy_id=0)
+
+
+def test_ddpg_draws_its_choices_from_their_softmax_with_the_gradient_of_the_gumbel_softmax():
+    torch.manual_seed(0)
+    head = DeterministicHead(4, layout_for(simple_spec(1, 3)).policies[0])
+    logits, mask = torch.tensor([1.0, 50.0, 3.0]).log().requires_grad_(), torch.tensor([True, False, True])
+    scores = logits.expand(20_000, 1, 3)
+    for action in (head.act(scores, mask, 0.1)[0], head.draw(scores, mask, None).action):
+        assert (torch.bincount(action.flatten().long()) / 20_000).tolist() == pytest.approx([0.25, 0, 0.75], abs=0.01)
+
+    # The Gumbel noise -log(-log u) is log 6, 0 and 0, so the softmax is of 6 against 3.
+    draw = head.draw(scores[0], mask, torch.tensor([[-1 / 6, -1, -1, -1]]).exp())
+    assert (draw.action.tolist(), draw.probabilities.tolist()) == ([[0]], [[1, 0, 0]])
+    assert torch.autograd.grad(draw.probabilities[0, 0], logits)[0].tolist() == pytest.approx([2 / 9, 0, -2 / 9])
+
+
+@pytest.mark.parametrize(("replayed_others", "joint"), [(True, [(1, 0), (0, 1)]), (False, [(1, 1), (1, 1)])])
+def test_a_maddpg_actor_climbs_against_the_others_replayed_or_new_choices(replayed_others, joint):
+    keys = "algo=maddpg", "algo.score_penalty=0", f"+algo.head.replayed_others={replayed_others}"
+    trainer = trainer_for(simple_spec(2), *keys)
+    matrix.start_at(trainer, [1e-20, 1.0])
+    frames, steps, _ = written_rollout("A-A", "A-A", reward=[[0], [0]])  # both took the first option
+    obs = frames.at(slice(1))
+    values = [trainer.critics[0](obs, [torch.tensor(it).view(1, 1, 2, 1).float()])[0, 0] for it in joint]
+    loss = trainer.actor_terms(obs, steps.action, 0)["loss"]
+    torch.testing.assert_close(-loss[0, 0], torch.stack(values).diagonal())
+
+
 def test_the_squashed_entropy_is_that_of_pytorchs_distribution():
     head = SquashedHead(4, layout_for(continuous_spec(1)).policies[0])
     scores = torch.tensor([0.7, -1.5]).expand(50, 1, 2)  # the second gives the middle of the range of log deviations
@@ -184,6 +261,7 @@ def test_the_listener_learns_to_go_where_the_speaker_says(algo):
         ("algo=facmac algo.reward=own", "A mixer learns the team's reward"),
         ("algo=masac algo.head=null", "subclass of .*OffPolicyHead"),
         ("algo=masac algo.temperature=hot", "algo.temperature"),
+        ("algo=isac algo.critic._target_=convoy.models.counterfactual.ActionInputCritic", "Use .*CounterfactualCritic"),
         ("algo=masac algo.critic._target_=convoy.models.critics.QCritic", "cannot value an agent's other actions"),
     ],
 )

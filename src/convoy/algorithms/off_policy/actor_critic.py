@@ -13,7 +13,7 @@ from convoy.config.components import build
 from convoy.config.schema import ModelConfig
 from convoy.data.batches import ObsBatch
 from convoy.data.layout import Layout
-from convoy.data.rollout import BURN_IN, Rollout
+from convoy.data.rollout import BURN_IN, POLICY_ID, Rollout
 from convoy.models.counterfactual import require_counterfactual
 from convoy.models.mixers import TeamMixers
 from convoy.models.off_policy_heads import OffPolicyHead
@@ -25,6 +25,7 @@ class ActorCritic(OffPolicy):
     """A subclass writes `next_value` [L, B, X] and `actor_terms` [L, B, N], and gives the actors their optimisers."""
 
     config: ActorCriticConfig
+    takes_exact_means = True  # over an agent's options, which its critic must then value one by one
 
     def __init__(self, layout: Layout, model: ModelConfig, config: ActorCriticConfig) -> None:
         super().__init__(layout, model, config)
@@ -32,7 +33,7 @@ class ActorCritic(OffPolicy):
             raise Refusal(f"algo.head must be a subclass of {OffPolicyHead.__module__}.OffPolicyHead.")
         node = config.critic.model_dump()
         self.critics = nn.ModuleList(build(node, "algo.critic", layout, model) for _ in range(config.critics))
-        require_counterfactual(self.critics[0])
+        require_counterfactual(self.critics[0], self.takes_exact_means)
         self.target_critics = self.target_of(self.critics)
         self.loss = build(config.loss.model_dump(), "algo.loss", config)
 
@@ -53,6 +54,7 @@ class ActorCritic(OffPolicy):
         return getattr(self.critics[0], "uses_state", True) or bool(self.mixers and self.mixers.view)
 
     def learn_from(self, sequences: Rollout, env_steps: int) -> Iterator[dict[str, Tensor]]:
+        sequences = without_frozen_opponents(sequences)
         yield self.optimise(self.loss_terms(sequences, env_steps), env_steps)
         if self.gradient_steps % self.config.policy_delay:
             return
@@ -95,6 +97,16 @@ class ActorCritic(OffPolicy):
             ahead, last_value = ahead.unflatten(0, later.alive.shape[:2]), sequences.at_last(at_ends)
             ahead = torch.cat([ahead[:1], ahead])  # no target reads the first step's value
         return self.td_targets(sequences, lambda it: self.next_value(it, env_steps), 0.0, ahead, last_value)
+
+
+def without_frozen_opponents(sequences: Rollout) -> Rollout:
+    """They count as part of the environment, so critics see no actions of theirs. Our actors cannot predict those."""
+    if (policy_id := sequences.steps.extras.get(POLICY_ID)) is None:
+        return sequences
+    (frames, steps, last), ours = sequences, policy_id == 0  # [L, B, N]
+    at_last = ours.new_ones(len(last.alive) + 1, ours.shape[-1]).index_put_((steps.last_row,), ours)[:-1]  # NO_LAST
+    frames = frames._replace(acting=frames.acting & torch.cat([ours, ours[-1:]]))
+    return Rollout(frames, steps, last._replace(acting=last.acting & at_last))
 
 
 def q_values(

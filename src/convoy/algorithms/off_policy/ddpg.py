@@ -15,6 +15,7 @@ MOST_TARGET_NOISE = 2.5  # deviations; 0.5 for the usual 0.2 (Fujimoto et al. 20
 
 class DDPG(ActorCritic):
     config: DDPGConfig
+    takes_exact_means = False
 
     def __init__(self, layout: Layout, model: ModelConfig, config: DDPGConfig) -> None:
         super().__init__(layout, model, config)
@@ -41,7 +42,9 @@ class DDPG(ActorCritic):
         scores = self.actors.unroll(obs)
         by_policy = zip(self.actors, scores, obs.action_mask, strict=True)
         action, probabilities, _ = zip(*(it.head.draw(own, mask, None) for it, own, mask in by_policy), strict=True)
-        # Without a mixer, each agent improves its own action while its teammates keep the replayed ones.
+        if not getattr(next(iter(self.actors)).head, "replayed_others", True):
+            taken = tuple(each.detach() for each in action)
+        # Without a mixer, each agent improves its own action while the others keep theirs.
         (value,) = q_values([self.critics[0]], self.mixers, obs, taken, action, probabilities)
         value = self.teams.spread(value) if self.mixers else value
         size = concat([own.square().mean(-1) for own in scores])  # large scores saturate tanh and softmax
