@@ -3,7 +3,11 @@
 # Pick it: if teammates must not choose alike, and can talk when deployed
 defaults: [cc_ppo, _self_]
 
+_target_: convoy.algorithms.on_policy.mat.MAT
 head:
-  _target_: convoy.models.transformer_head.TransformerHead
+  _target_: convoy.models.transformer_head.MATHead
   heads: 1
   layers: 1
+critic:
+  _target_: convoy.algorithms.on_policy.mat.critic
+  input: encoder # the actor's; state or observations give cc_ppo's critic

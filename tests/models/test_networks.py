@@ -8,7 +8,7 @@ from torch.distributions import Categorical, Normal
 
 from convoy.models.encoders import CNN, Encoder
 from convoy.models.heads import StochasticHead, ValueHead
-from convoy.models.mixers import MonotonicMixer
+from convoy.models.mixers import MonotonicMixer, QPLEXMixer
 from convoy.models.normalisers import RunningMeanStd
 from convoy_envs.batch_env import EnvSpec
 from harness import Lab, config_of, layout_for
@@ -68,6 +68,21 @@ def test_the_mixer_by_hand():
         layer.bias.data = torch.tensor(bias)
     # elu(|-2| * 4 + 3 * 5 + 1) * |-0.5| + 7
     assert mixer(torch.tensor([4.0, 5.0]), torch.zeros(1)).item() == 19
+
+
+def test_qplexs_mixer_by_hand():
+    mixer = QPLEXMixer(3, 1, 1, 2, heads=2, hyper_width=1, layers=1)
+    for weights in mixer.parameters():
+        torch.nn.init.zeros_(weights)
+    with torch.no_grad():
+        mixer.queries.biases[-1][0, 0, 0], mixer.keys.weight[0, 0] = 32**0.5, 1
+        mixer.scale.biases[0][:, 0, 0], mixer.bias[-1].bias[0] = torch.tensor([-8.0, 4.0]), 7
+    members = torch.tensor([[[np.log(3), 1], [0, 1], [99, 0]]], dtype=torch.float32)  # the last is dead
+    values = torch.tensor([[4.0, 2, 0]], requires_grad=True)
+    value = mixer(values, torch.zeros(1, 1), torch.tensor([[4.0, 6, 0]]), torch.zeros(1, 3, 1), members)
+    # The heads attend by 3/4 to 1/4 and by 1/2 each, so the weights are 1.25 and 0.75. Lambda is (8 + 4) / 4.
+    assert value.item() == pytest.approx(1.25 * 4 + 0.75 * 6 + 3 * 0.75 * (2 - 6) + 7)
+    assert torch.autograd.grad(value, values)[0][0].tolist() == pytest.approx([1.25, 0.75, 0])
 
 
 @given(st.integers(0, 1000))

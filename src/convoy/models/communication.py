@@ -42,9 +42,7 @@ class AttentionBlock(nn.Module):
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        if width % heads:
-            raise Refusal(f"{heads} attention heads cannot share {width} features. Choose heads that divide {width}.")
-        self.heads = heads
+        self.heads = dividing(width, heads)
         self.query = nn.Sequential(nn.LayerNorm(width), linear(width, width, gain=1.0))
         self.key_and_value = nn.Sequential(nn.LayerNorm(width), linear(width, 2 * width, gain=1.0))
         self.output = linear(width, width, gain=0.5)
@@ -52,13 +50,26 @@ class AttentionBlock(nn.Module):
 
     def forward(self, listeners: Tensor, speakers: Tensor, hears: Tensor) -> Tensor:
         """listeners: [..., m, width]. speakers: [..., n, width]. hears: bool [..., m, n]. Returns [..., m, width]."""
-        parts = self.query(listeners), *self.key_and_value(speakers).chunk(2, dim=-1)
-        # Each becomes [..., heads, m or n, width / heads].
-        query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(-2, -3) for part in parts)
-        match = torch.where(hears[..., None, :, :], query @ key.mT / query.shape[-1] ** 0.5, UNHEARD)
-        heard = (match.softmax(-1) @ value).transpose(-2, -3).flatten(-2)
-        listeners = listeners + self.output(masked(hears.any(-1), heard))
+        return self.listen(listeners, self.key_and_value(speakers), hears)
+
+    def listen(self, listeners: Tensor, keys_and_values: Tensor, hears: Tensor) -> Tensor:
+        listeners = listeners + self.output(attended(self.query(listeners), keys_and_values, hears, self.heads))
         return listeners + self.mlp(listeners)
+
+
+def attended(queries: Tensor, keys_and_values: Tensor, hears: Tensor, heads: int) -> Tensor:
+    """[..., m, width] and [..., n, 2 * width] to [..., m, width], which is 0 for one who `hears` [..., m, n] nobody."""
+    parts = queries, *keys_and_values.chunk(2, dim=-1)
+    # Each becomes [..., heads, m or n, width / heads].
+    query, key, value = (part.unflatten(-1, (heads, -1)).transpose(-2, -3) for part in parts)
+    match = torch.where(hears[..., None, :, :], query @ key.mT / query.shape[-1] ** 0.5, UNHEARD)
+    return masked(hears.any(-1), (match.softmax(-1) @ value).transpose(-2, -3).flatten(-2))
+
+
+def dividing(width: int, heads: int) -> int:
+    if width % heads:
+        raise Refusal(f"{heads} attention heads cannot share {width} features. Choose heads that divide {width}.")
+    return heads
 
 
 class MessagePassing(nn.Module):

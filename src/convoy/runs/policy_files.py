@@ -35,6 +35,7 @@ BUILT_IN = (  # the classes that load without trust
     "convoy.models.communication.MessagePassing",
     "convoy.models.off_policy_heads.DeterministicHead",
     "convoy.models.off_policy_heads.SquashedHead",
+    "convoy.models.transformer_head.MATHead",
     "convoy.models.transformer_head.TransformerHead",
     *HEADS,
 )

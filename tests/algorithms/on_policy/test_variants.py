@@ -113,15 +113,59 @@ def test_only_agents_that_act_in_order_can_all_differ():
     assert best_share("mappo") < 24 / 256 + 4.5 * math.sqrt(0.094 * 0.906 / 512)
 
 
+def stirred(network):
+    """MAT's attention starts close to 0, which would hide a mistake in it."""
+    torch.manual_seed(0)
+    for weights in network.parameters():
+        if weights.ndim == 2:
+            torch.nn.init.normal_(weights, std=1.5 * weights.shape[1] ** -0.5)
+    return network
+
+
+@pytest.mark.parametrize("head", ["MATHead", "TransformerHead"])
 @pytest.mark.parametrize("env", ["env=cartpole", "env=drone env.area_size=100 env.time_factor=5"])
-def test_mat_gives_its_samples_their_probabilities_also_as_agents_die(env):
-    lab = Lab(*env.split(), "algo=mat", "algo.head.layers=2", "env.copies=4", "algo.batch_size=160")
-    torch.nn.init.normal_(lab.trainer.actors.policies[0].head.output.weight, std=0.3)
+def test_mat_gives_its_samples_their_probabilities_also_as_agents_die(env, head):
+    """Sampling decodes from the cache, and learning all agents at once."""
+    keys = f"algo.head._target_=convoy.models.transformer_head.{head}", "algo.head.layers=2", "algo.head.heads=2"
+    lab = Lab(*env.split(), "algo=mat", *keys, "env.copies=4", "algo.batch_size=160")
+    stirred(lab.trainer.actors)
     rollout = lab.sample().without_padding(lab.trainer.layout)
     frames = lab.trainer.normalised(rollout.frames.at(slice(-1)))
     log_prob, _ = lab.trainer.actors.evaluate_actions(frames, rollout.steps.action)
     assert not frames.acting.all()
     torch.testing.assert_close(log_prob[frames.acting], rollout.steps.log_prob[frames.acting], atol=1e-4, rtol=0)
+
+
+def test_an_agent_of_mat_knows_the_choices_of_the_teammates_that_acted_before_it():
+    trainer = stirred(trainer_for(simple_spec(5), "algo=mat", "grouping.teams=[[0,1,3,4],[2]]"))
+    obs = written_rollout("A-A", ".-.", "A-A", "A-A", "A-A", reward=[[0]] * 5).frames.at(slice(1))
+    _, entropy = trainer.actors.evaluate_actions(obs.at(slice(None), [0] * 6), (torch.eye(6, 5)[None, :, :, None],))
+    moved = (entropy[0, :5] - entropy[0, 5]).abs() > 1e-6  # by the agent that changed its choice
+    assert [row.nonzero().flatten().tolist() for row in moved] == [[3, 4], [], [], [4], []]
+
+
+def test_mat_decodes_each_agent_once():
+    actor = next(iter(trainer_for(simple_spec(30), "algo=mat").actors))
+    rows = []
+    for layer in actor.head.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.register_forward_hook(lambda layer, inputs, output: rows.append((layer, output.shape[-2])))
+    everyone = torch.ones(1, 30, dtype=torch.bool)
+    actor.act(torch.randn(1, 30, 1), torch.zeros(1, 30, 0), everyone[..., None].repeat(1, 1, 2), everyone, 1.0)
+    assert {sum(count for it, count in rows if it is layer) for layer, _ in rows} == {30}
+
+
+def test_mats_values_come_from_its_encoder_and_train_it():
+    lab = Lab("experiment=debug", "env=cartpole", "algo=mat", "algo.target_rate=0.5")
+    trainer, head = lab.trainer, lab.trainer.actors.policies[0].head
+    batch, _ = trainer.train_batch(lab.sample())
+    value = trainer._loss_inputs(batch).fields["value_mean"][1][0]
+    for critic in (trainer.critic, trainer.target_critic):
+        torch.testing.assert_close(critic(batch.frames, batch.action), value)
+    weights = head.encoder[0].output.weight, head.on_actions[0].output.weight
+    encoder, decoder = torch.autograd.grad(value.sum(), weights, allow_unused=True)
+    assert encoder.any()
+    assert decoder is None
 
 
 @pytest.mark.parametrize(
@@ -132,6 +176,8 @@ def test_mat_gives_its_samples_their_probabilities_also_as_agents_die(env):
         ("algo=coma algo.critic._target_=convoy.models.critics.QCritic", "cannot value an agent's other actions"),
         ("algo=mat grouping=independent", "one policy for a whole team"),
         ("algo=mat env=pettingzoo env.id=classic/tictactoe-v3", "take turns. Use algo=mappo"),
+        ("algo=mat algo.head=null", "needs a head that has one"),
+        ("algo=mat algo.critic.other_actions=true", "the encoder sees no actions"),
         ("algo=mat algo.head.heads=5", "heads that divide 64"),
         ("algo=ia2c +algo.clip=0.1", "Unknown key algo.clip"),
     ],
