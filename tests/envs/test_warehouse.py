@@ -1,25 +1,14 @@
 """`env=warehouse` beside rware itself."""
 
-from collections import Counter
-
 import numpy as np
 import pytest
 from gymnasium import spaces
 
-from convoy_envs.refusal import Refusal
 from convoy_envs.warehouse import (
     CARRIES,
     DOWN,
-    FACING,
-    FORWARD,
     HAS_DELIVERED,
-    LEFT,
     REQUESTED,
-    RIGHT,
-    SHELF,
-    TOGGLE,
-    UP,
-    WAIT,
     Warehouse,
 )
 

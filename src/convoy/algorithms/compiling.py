@@ -45,7 +45,7 @@ class Compiler:
         if not self.enabled:
             return function
         if function not in self._compiled:
-            _keep_the_cache()
+            cache_folder()
             torch.compiler.config.recompile_limit = MOST_VARIANTS
             torch.compiler.config.capture_dynamic_output_shape_ops = True  # for models/rows.py
             compiled = torch.compile(function, **self._options)
@@ -76,13 +76,16 @@ def missing_compiler(on_gpu: bool) -> str | None:
     return "the Python package triton" if on_gpu and not find_spec("triton") else None
 
 
-def _keep_the_cache() -> None:
+def cache_folder() -> Path:
     """PyTorch's own choice is in the temporary folder, which a restart or the end of a SLURM job empties."""
+    from torch._inductor.runtime.cache_dir_utils import cache_dir
+
     if Path(os.environ.get("TORCHINDUCTOR_CACHE_DIR", "torchinductor_")).name.startswith("torchinductor_"):
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "convoy", "compiled")
         with suppress(OSError):  # some sites mount the home folder read-only
             folder.mkdir(parents=True, exist_ok=True)
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
+    return Path(cache_dir())
 
 
 def _copying_results(function: Callable[..., Any]) -> Callable[..., Any]:

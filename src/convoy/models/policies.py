@@ -18,7 +18,7 @@ from convoy.models.last_action import LastAction, memory_size
 from convoy.models.layers import GRUCell
 from convoy.models.normalisers import ObservationNormaliser
 from convoy.models.off_policy_heads import DeterministicHead, SquashedHead
-from convoy.models.recurrence import packed, unrolled
+from convoy.models.recurrence import packed, stepped, unrolled
 from convoy.models.rows import Rows, rows_of, within_the_cache
 from convoy.models.stacks import Stack, stackable
 from convoy_envs.refusal import Refusal
@@ -83,19 +83,20 @@ class Actor(nn.Module):
 
         If `rows` is given, only those rows are computed, and the other scores are meaningless.
         """
-        if self.gru is not None and may_read(acting):
-            return self._unrolled_at_once(obs, recorded, acting, first, rows)
+        counts = [acting[0].numel()] * len(acting)
+        if is_packed := self.gru is not None and rows is not None and may_read(acting):
+            rows, counts = packed(rows)  # type: ignore[arg-type]
         features = self.body(obs, self._context(recorded), rows, acting)
         if self.gru is None:
             return self._scored(obs, features, acting, rows)
+        inputs = self._of_the_gru(recorded), first, acting
+        if rows is not None and is_packed:
+            return self._scored(obs, unrolled(self.gru, features, *map(rows.take, inputs), counts), acting, rows)
         features = features if rows is None else rows.put(features)
-        recorded = self._of_the_gru(recorded)
-        memory, outputs = recorded[0], []
-        for seen, restart, is_first, acts in zip(features, recorded, first[..., None], acting[..., None], strict=True):
-            memory = torch.where(is_first, restart, memory)
-            outputs.append(self._remember(seen, memory))
-            memory = torch.where(acts, outputs[-1], memory)  # an agent remembers only its own turns
-        return self._scored(obs, torch.stack(outputs), acting)
+        if not acting.is_cpu:
+            return self._scored(obs, stepped(self.gru, features, *inputs), acting)
+        outputs = unrolled(self.gru, *(each.flatten(0, acting.ndim - 1) for each in (features, *inputs)), counts)
+        return self._scored(obs, outputs.unflatten(0, acting.shape), acting)
 
     def legal(self, mask: Tensor, acting: Tensor) -> Tensor:
         """The mask that the head gets. One that looks across agents can tell from it who is not acting."""
@@ -110,18 +111,6 @@ class Actor(nn.Module):
     @property
     def plain(self) -> bool:
         return self.independent and self.gru is None and self.last_action is None and self.body.plain
-
-    def _unrolled_at_once(
-        self, obs: Tree, recorded: Tensor, acting: Tensor, first: Tensor, rows: Rows | None
-    ) -> Tensor:
-        assert self.gru is not None
-        counts = [acting[0].numel()] * len(acting)
-        if rows is not None:
-            rows, counts = packed(acting | rows.put(torch.ones_like(rows.places, dtype=torch.bool)))
-        take = partial(torch.flatten, end_dim=acting.ndim - 1) if rows is None else rows.take
-        features = self.body(obs, self._context(recorded), rows, acting).flatten(0, -2)
-        outputs = unrolled(self.gru, features, take(self._of_the_gru(recorded)), take(first), take(acting), counts)
-        return self._scored(obs, outputs if rows else outputs.unflatten(0, acting.shape), acting, rows)
 
     def _scored(self, obs: Tree, features: Tensor, acting: Tensor, rows: Rows | None = None) -> Tensor:
         """With `rows`, the `features` are only theirs."""

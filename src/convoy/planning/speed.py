@@ -83,26 +83,23 @@ def with_compiling(plan: Plan, found: Findings) -> Plan:
     from convoy.algorithms.compiling import missing_compiler
 
     wish = plan.config.cluster.compile
-    if wish is False or (wish == "auto" and not _compiling_pays(plan, found)):
+    if wish is False or (wish == "auto" and not _compiling_may_pay(plan, found)):
         return plan
     if lacking := missing_compiler(bool(plan.config.cluster.gpus_per_learner)):
         if wish is True:
             raise Refusal(f"cluster.compile=true needs {lacking}. Install it, or use cluster.compile=false.")
-        return plan.noting(f"This run is long enough to gain from compiling, which needs {lacking}.")
+        return plan.noting(f"This run is long enough to try compiled code, which needs {lacking}.")
     if wish is True:
         return replace(plan, compiles=True).noting("The networks are compiled, which makes the first iteration slow.")
     return replace(plan, compiles=True).noting(
-        "This run is long enough to gain from compiling, so its first iteration is slow. "
-        "cluster.compile=false turns that off."
+        "This run is long enough to try compiled code, so it starts slowly. cluster.compile=false turns that off."
     )
 
 
-def _compiling_pays(plan: Plan, found: Findings) -> bool:
+def _compiling_may_pay(plan: Plan, found: Findings) -> bool:
     config, algo, shares, policies = plan.config, plan.config.algo, plan.shares, len(plan.grouping.policies)
     assert isinstance(algo, TrainerConfig)
     if not plan.is_built_in:  # a user's part may do what compiled code cannot
-        return False
-    if found.spec.turn_based and not config.cluster.gpus_per_learner:  # eager code skips the players who wait
         return False
     if isinstance(algo, OffPolicyConfig):
         steps, rows = algo.updates, algo.updates * algo.minibatch_size * algo.sequence_steps(shares.steps)
@@ -111,11 +108,8 @@ def _compiling_pays(plan: Plan, found: Findings) -> bool:
         steps, rows = epochs * getattr(algo, "minibatches", 1), epochs * algo.batch_size
     saved = steps * SAVED_A_GRADIENT_STEP + rows * len(found.spec.agents) * SAVED_A_ROW
     saved += found.is_tensor_game * shares.steps * SAVED_A_DEVICE_STEP
-    # The code to compile grows with the policies, and with the steps through which a GRU is unrolled.
-    cost = (
-        COMPILE_SECONDS
-        * math.sqrt(policies)
-        * (1 + bool(config.model.memory) * policies * algo.sequence_steps(shares.steps) / 8)
-    )
+    # The code to compile grows with the policies, and on a GPU with the steps through which a GRU is unrolled.
+    unrolled = bool(config.model.memory and config.cluster.gpus_per_learner) * algo.sequence_steps(shares.steps)
+    cost = COMPILE_SECONDS * math.sqrt(policies) * (1 + policies * unrolled / 8)
     eager_seconds = 3 * saved + (found.seconds_a_copy or 0) * algo.batch_size / max(shares.runners, 1)
     return saved * _iterations_in(config, eager_seconds) >= cost

@@ -188,6 +188,11 @@ class Run:
                 return
             if self.progress.reached(self.config.stop):  # nothing will be sampled, so no runner need start
                 plan = replace(plan, shares=replace(plan.shares, runners=0))
+            elif plan.compiles:
+                from convoy.training.compile_trial import with_the_quicker_code
+
+                with interruptible():
+                    plan = with_the_quicker_code(plan)
             stack.enter_context(ray_session(self.config.cluster, plan.shares.runners))
             with interruptible():
                 engine = stack.enter_context(closing(build_engine(plan)))
