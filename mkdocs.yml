@@ -25,6 +25,7 @@ nav:
       - Runs: runs.md
       - SUMO: envs/sumo.md
       - Drone: envs/drone.md
+      - Foraging and the warehouse: envs/grids.md
       - Small environments: envs/small.md
       - API: api.md
       - Benchmarks: benchmarks.md

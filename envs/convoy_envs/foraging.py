@@ -68,7 +68,8 @@ def read_id(id: str, food_levels: str) -> ForagingTask:
     check_range(id, "rows", rows, 3, MOST_SIDE)
     check_range(id, "columns", columns, 3, MOST_SIDE)
     check_range(id, "agents", agents, 1, min(rows * columns // 2, MOST_AGENTS))
-    check_range(id, "foods", foods, 1, min((rows - 2) * (columns - 2), ATTEMPTS))
+    # A food and the four cells beside it are its own, and none of them is a corner.
+    check_range(id, "foods", foods, 1, min((rows * columns - 4) // 5, ATTEMPTS))
     check_range(id, "cells of sight", sight, 1, MOST_SIDE)
     check_observed(id, 3 * agents * ((2 * sight + 1) ** 2 if grid else foods + agents))
     if parts["version"] not in (None, "3") and food_levels == "package" and not (coop or ind):

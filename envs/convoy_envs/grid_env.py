@@ -23,7 +23,10 @@ MOST_NUMBERS = 2**22  # that the agents of one copy observe together
 
 
 def compiled(function: Function) -> Function:
-    """Compiled at its first call, and kept on disk beside the source or in the user's cache folder."""
+    """Compiled at its first call, and kept on disk beside the source or in the user's cache folder.
+
+    Numba notices only changes to a function's own file. After changing `draw`, delete `__pycache__`.
+    """
     if not find_spec("numba"):
         return function  # `GridEnv` refuses to run
     import numba

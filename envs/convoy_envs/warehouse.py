@@ -112,6 +112,7 @@ class Warehouse(GridEnv):
         self.task = task = read_id(id)
         super().__init__(copies, task.robots, _observation_space(task), TOGGLE + 1, max_steps or STEPS, bootstrap)
         self.shared_reward = task.reward == "global"
+        self.details = [] if task.requests else ["This id requests no shelves, so its robots can earn nothing."]
         self.robots = np.zeros((copies, task.robots, 5), np.int64)
         self.shelves = np.zeros((copies, *task.highways.shape), np.int8)  # [E, H, C] those that stand
         self._deliveries = np.zeros(copies, np.int64)  # [E]

@@ -114,6 +114,9 @@ def test_what_is_known_of_the_libraries(library, id, kwargs, shared, teams):
         ("env=custom env.factory=toy_envs.lamps.PaidAsATeam", False),  # equal rewards prove nothing
         ("env=two_step", False),  # it splits its payoff
         ("env=drone", False),
+        ("env=foraging env.id=Foraging-5x5-2p-1f-coop-v3", False),
+        ("env=warehouse", False),
+        ("env=warehouse env.id=rware-tiny-2ag-global-v2 wrappers=frame_stack", True),
         ("env=gymnasium env.id=Pendulum-v1 env.n_agents=2", False),
     ],
 )

@@ -18,6 +18,9 @@ CASES = {
     "switch": ("switch", {}),
     "switch for two": ("switch", {"n_agents": 2}),
     "two_step": ("two_step", {}),
+    "foraging": ("foraging", {}),
+    "foraging in grids": ("foraging", {"id": "Foraging-grid-2s-5x7-4p-2f-v3"}),
+    "warehouse": ("warehouse", {"max_steps": 40}),
     # A small area and a short clock bring finds, pick-ups, crashes and truncation within a few steps.
     "drone": ("drone", {"area_size": 200, "max_cycles": 40}),
     "drone pair": ("drone", {"n_drones": 1, "time_factor": 2}),
@@ -28,6 +31,8 @@ CASES = {
 @pytest.fixture(params=CASES)
 def build(request):
     name, overrides = CASES[request.param]
+    if name in ("foraging", "warehouse"):
+        pytest.importorskip("numba")
     keys = yaml.safe_load((CONF / f"{name}.yaml").read_text()) | overrides
     module, _, class_name = keys["_target_"].rpartition(".")
     env_class = getattr(importlib.import_module(module), class_name)

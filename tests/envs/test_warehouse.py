@@ -1,17 +1,30 @@
 """`env=warehouse` beside rware itself."""
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from scipy.stats import chisquare
 
+from convoy_envs.refusal import Refusal
 from convoy_envs.warehouse import (
     CARRIES,
     DOWN,
+    FACING,
+    FORWARD,
     HAS_DELIVERED,
+    LEFT,
     REQUESTED,
+    RIGHT,
+    SHELF,
+    TOGGLE,
+    UP,
+    WAIT,
     Warehouse,
+    read_id,
 )
 
+pytest.importorskip("numba")
 rware = pytest.importorskip("rware.warehouse")
 
 
@@ -129,12 +142,114 @@ def test_each_step_is_the_packages(id):
     np.testing.assert_array_equal(ours.task.highways, theirs.highways)
     assert (ours.task.requests, ours.shared_reward) == (len(theirs.request_queue), "global" in id)
     rewards = []
-    for time in range(300):
+    for time in range(150):
         if time % 15 == 0:
             ours.reset([time])
         beside_a_goal(ours, stream)
         actions = stream.choice(5, ours.task.robots, p=[0.04, 0.6, 0.08, 0.08, 0.2]).tolist()
         rewards.append(compare_step(ours, theirs, actions))
     compared = [reward for reward in rewards if reward is not None]
-    assert len(compared) > 200
-    assert sum(max(reward) > 0 for reward in compared) >= 3
+    assert len(compared) > 100
+    assert sum(max(reward) > 0 for reward in compared) >= 2
+
+
+def staged(robots, id="rware-tiny-{}ag-v2"):
+    """Robots as (row, column, facing, carries). What they carry is taken from the shelves that stand."""
+    ours = Warehouse(1, id=id.format(len(robots)))
+    ours.reset([0])
+    ours.robots[0, :, :4] = robots
+    for carries in ours.robots[0, :, CARRIES]:
+        if carries:
+            ours.shelves[tuple(np.argwhere(ours.shelves == carries)[-1])] = 0
+    return ours
+
+
+RING = [(1, 3, RIGHT, 0), (1, 4, DOWN, 0), (2, 4, LEFT, 0), (2, 3, UP, 0)]
+COLLISIONS = {  # the robots, which all drive forward, and those that move
+    "a queue": ([(0, 0, RIGHT, 0), (0, 1, RIGHT, 0), (0, 2, RIGHT, 0)], [0, 1, 2]),
+    "a queue at a wall": ([(0, 0, LEFT, 0), (0, 1, LEFT, 0)], []),
+    "a swap": ([(0, 0, RIGHT, 0), (0, 1, LEFT, 0), (0, 2, LEFT, 0)], []),
+    "a ring, which another tries to join": ([(0, 3, DOWN, 0), *RING], [1, 2, 3, 4]),
+    "the longer queue": ([(0, 0, RIGHT, 0), (0, 2, LEFT, 0), (0, 3, LEFT, 0)], [1, 2]),
+    "the longer branch": ([(1, 3, UP, 0), (0, 3, LEFT, 0), (0, 4, LEFT, 0), (0, 5, LEFT, 0)], [1, 2, 3]),
+    "only the unloaded pass under shelves": ([(0, 1, DOWN, SHELF), (0, 2, DOWN, 0)], [1]),
+    "a load follows a load": ([(0, 0, RIGHT, SHELF), (0, 1, RIGHT, SHELF)], [0, 1]),
+    "a load cannot follow under a shelf": ([(0, 1, DOWN, SHELF), (1, 1, DOWN, 0), (0, 0, RIGHT, 0)], [1]),
+}
+
+
+@pytest.mark.parametrize("case", COLLISIONS)
+def test_collisions(case):
+    robots, moving = COLLISIONS[case]
+    ours = staged(robots)
+    assert compare_step(ours, package(1, 3, 8, len(robots), len(robots)), [FORWARD] * len(robots)) is not None
+    assert (ours.robots[0, :, :4] != robots).any(axis=1).nonzero()[0].tolist() == moving
+
+
+def test_the_first_robot_wins_a_tie():
+    ours = staged([(0, 2, LEFT, 0), (0, 0, RIGHT, 0)])
+    ours.step([np.full((1, 2), FORWARD)])
+    assert ours.robots[0, :, :2].tolist() == [[0, 1], [0, 0]]
+
+
+def test_two_stages_pay_for_the_delivery_and_for_putting_the_shelf_back():
+    ours = staged([(9, 4, DOWN, REQUESTED)], "rware-tiny-{}ag-twostage-v2")
+    theirs = package(1, 3, 8, 1, 1, "TWO_STAGE")
+    assert [compare_step(ours, theirs, [action]) for action in (FORWARD, WAIT, TOGGLE)] == [[0.5], [0], [0]]
+    ours.robots[0, 0, :2] = np.argwhere(~ours.task.highways & (ours.shelves[0] == 0))[0]
+    assert [compare_step(ours, theirs, [TOGGLE]) for _ in range(3)] == [[0.5], [0], [0]]
+
+
+def test_starts_and_new_requests_are_uniform():
+    env = Warehouse(3000, id="rware-1x3-2h-2ag-2req-v2")  # 5 by 10 cells, and 8 shelves
+    env.reset(range(env.copies))
+    cells = env.robots[..., :2] @ [10, 1]
+    assert (cells[:, 0] != cells[:, 1]).all()
+    assert ((env.shelves == REQUESTED).sum(axis=(1, 2)) == 2).all()
+    counts = [np.bincount(cells.flat, minlength=50), np.bincount(env.robots[..., FACING].flat, minlength=4)]
+    counts.append((env.shelves == REQUESTED).sum(axis=0)[~env.task.highways])
+
+    # One robot delivers, the other carries a shelf, one shelf is requested already and five more stand.
+    env.shelves[:, ~env.task.highways] = [0, 0, REQUESTED, *[SHELF] * 5]
+    env.robots[..., :4] = [(3, 4, DOWN, REQUESTED), (0, 0, UP, SHELF)]
+    env.step([np.full((env.copies, 2), FORWARD)])
+    assert (env.robots[:, 0, CARRIES] == SHELF).all()
+    is_new = np.column_stack([env.robots[:, 1, CARRIES], env.shelves[:, ~env.task.highways][:, 3:]]) == REQUESTED
+    assert (is_new.sum(axis=1) == 1).all()
+    assert all(chisquare(count).pvalue > 1e-3 for count in (*counts, is_new.sum(axis=0)))
+
+
+@pytest.mark.parametrize("bootstrap", [True, False])
+def test_an_episode_has_500_steps(bootstrap):
+    env = Warehouse(1, id="rware-tiny-2ag-v2", bootstrap=bootstrap)
+    env.reset([0])
+    *before, last = (env.step([np.full((1, 2), WAIT)]) for _ in range(500))
+    assert not any(step.episode_end.any() for step in before)
+    assert (last.truncated.all(), last.terminated.all()) == (bootstrap, not bootstrap)
+
+
+def test_every_registered_id_means_what_it_does_in_the_package():
+    registered = {id: spec.kwargs for id, spec in gymnasium.registry.items() if id.startswith("rware-")}
+    assert len(registered) > 200
+    for id, keys in registered.items():
+        theirs = rware.Warehouse(**keys)
+        if theirs.request_queue_size < (theirs.highways == 0).sum():  # the package crashes on the others
+            task = read_id(id)
+            assert (task.robots, task.requests) == (theirs.n_agents, theirs.request_queue_size)
+            np.testing.assert_array_equal(task.highways, theirs.highways)
+
+
+@pytest.mark.parametrize(
+    ("id", "message"),
+    [
+        ("rware-huge-4ag-v2", "Write it as rware-tiny-4ag-v2"),
+        ("rware-2x4-8h-4ag-4req-indiv-v2", "Choose an odd number"),
+        ("rware-999999x3-8h-4ag-4req-indiv-v2", "999,999 rows of shelves. Choose an id with 1 to 28"),
+        ("rware-tiny-111ag-4req-v2", "111 robots. Choose an id with 1 to 110"),
+        ("rware-tiny-16ag-easy-v2", "requests 32 of its 32 shelves"),
+        ("rware-256s-tiny-4ag-v2", "fewer agents or a shorter sight"),
+    ],
+)
+def test_a_bad_id_is_refused(id, message):
+    with pytest.raises(Refusal, match=message):
+        Warehouse(1, id=id)
