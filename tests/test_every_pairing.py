@@ -9,6 +9,7 @@ import convoy
 from harness import Lab
 
 ENVS = ["cartpole", "switch", "two_step", "drone env.max_cycles=5", "sumo env.episode_seconds=50"]
+ENVS += ["foraging env.id=Foraging-5x5-3p-2f-ind-v3", "warehouse env.max_steps=5"]
 ALGOS = ["ppo", "cc_ppo", "qmix", "vdn", "iql"]
 GROUPINGS = ["shared", "by_type", "independent", "competitive"]
 PAIRINGS = [
@@ -23,7 +24,7 @@ def check_policy_gradient(trainer, rollout):
     batch, _ = trainer.train_batch(rollout)
 
     def value_error():
-        return (trainer.critic(batch.frames, batch.action) - batch.value_target)[batch.valued].abs().mean()
+        return (trainer.critic(batch.frames, batch.action) - batch.value_target)[batch.valued].square().mean()
 
     before = value_error()
     list(trainer.learn_from(batch, 0))

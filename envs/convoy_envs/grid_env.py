@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -32,9 +32,9 @@ def compiled(function: Function) -> Function:
     import numba
 
     try:
-        return numba.njit(cache=True)(function)
+        return cast(Function, numba.njit(cache=True)(function))
     except RuntimeError:  # neither folder can be written
-        return numba.njit(function)
+        return cast(Function, numba.njit(function))
 
 
 @compiled
