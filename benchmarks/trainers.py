@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -22,13 +23,24 @@ def rllib(task, iterations, **options):
 
 
 def benchmarl(algorithm, simulator, iterations, **options):
-    script = PEERS / "benchmarl_spread.py"
-    return lambda folder: [benchmarl_python(), script, algorithm, simulator, iterations, *flags(out=folder, **options)]
+    words = PEERS / "benchmarl_spread.py", algorithm, simulator, iterations
+    return lambda folder: [python_with("benchmarl"), *words, *flags(out=folder, **options)]
 
 
 def benchmarl_navigation(algorithm, steps, **options):
     script = PEERS / "benchmarl_navigation.py"
-    return lambda folder: [benchmarl_python(), script, algorithm, steps, *flags(out=folder, **options)]
+    return lambda folder: [python_with("benchmarl"), script, algorithm, steps, *flags(out=folder, **options)]
+
+
+def stable_baselines3(config):
+    """`config` is that of a run of Convoy's, as a dict."""
+    script = PEERS / "sb3.py"
+    return lambda folder: [python_with("stable_baselines3", "sb3"), script, *flags(out=folder, config=config)]
+
+
+def epymarl(checkout, algorithm, keys):
+    words = f"--config={algorithm}", "--env-config=gymma", "with", *(f"{key}={it}" for key, it in keys.items())
+    return lambda folder: [python_with("sacred", "epymarl"), PEERS / "epymarl_main.py", checkout, folder, *words]
 
 
 def jax_ippo(iterations, **options):
@@ -36,7 +48,7 @@ def jax_ippo(iterations, **options):
 
 
 def on_one_core(trainer):
-    """JAX has no setting for the number of its threads."""
+    """JAX has no setting for the number of its threads, and EPyMARL starts a process for each environment."""
     return lambda folder: ["taskset", "--cpu-list", min(os.sched_getaffinity(0)), *trainer(folder)]
 
 
@@ -52,7 +64,10 @@ def flags(**options):
 
 
 @cache
-def benchmarl_python():
-    """BenchMARL has a virtual environment of its own, which is built on first use."""
-    subprocess.run(["make", "--silent", "--directory", ROOT, ".venv-benchmarl/.installed"], check=True)
-    return ROOT / ".venv-benchmarl" / "bin" / "python"
+def python_with(package, peer=None):
+    """This Python if it has the package. Otherwise the peer has a virtual environment, which is built on first use."""
+    if find_spec(package):
+        return sys.executable
+    folder = f".venv-{peer or package}"
+    subprocess.run(["make", "--silent", "--directory", ROOT, f"{folder}/.installed"], check=True)
+    return ROOT / folder / "bin" / "python"
