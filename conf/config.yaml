@@ -54,7 +54,7 @@ report:
   metric: null # what runs are compared by; null is their checkpoint.metric
   goal: null # max or min; null is their checkpoint.goal, or max for the return
   labels: {} # names to show for groups and environments: report.labels.ppo=IPPO
-  scores: [] # CSV files of earlier runs' scores, to compare with
+  scores: [] # CSV files of published and earlier scores to compare with; shipped://scores is our own
 
 checkpoint:
   seconds: 120 # between checkpoints

@@ -68,7 +68,8 @@ def _within(env: Environment) -> Iterator[str]:
     flattering = {metric: clause for run in runs for metric, clause in run.plugin.flattering_metrics.items()}
     for clause, names in flattered(results, flattering).items():
         yield f"{clause} under {_some(sorted(set(names)))}, whose figures are therefore too good."
-    budgets = {" ".join(f"{k}={run.config[k]}" for k in BUDGET_KEYS if run.config.get(k) is not None) for run in runs}
+    configs = [run.config for run in runs if not run.is_stored]
+    budgets = {" ".join(f"{k}={it[k]}" for k in BUDGET_KEYS if it.get(k) is not None) for it in configs}
     finished = [run for run in runs if run.status == "finished"]
     steps = [count for run in finished if isinstance(count := run.summary.get("env_steps"), int)]
     if len(budgets) > 1:

@@ -88,7 +88,7 @@ class Environment:
     def curve(self, run: Record, of_evaluations: bool) -> Scores:
         """As `Record.curve`. Where a run diverged, it falls to the run's score, unless it is worse already."""
         curve, sign = run.curve(self.contest.metric, of_evaluations), self.contest.sign
-        is_drawn = run in self.scores and (len(curve) or self._has_curves[of_evaluations])
+        is_drawn = run in self.scores and not run.is_stored and (len(curve) or self._has_curves[of_evaluations])
         if not (is_drawn and run.diverged(self.contest.metric)):
             return curve
         steps, seconds, value = curve[-1] if len(curve) else (0, 0, self.scores[run])

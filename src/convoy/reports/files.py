@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from convoy.config.schema import ReportConfig
-from convoy.reports import figures, tables, text
+from convoy.reports import figures, published, scores, tables, text
 from convoy.reports.caveats import left_out, warnings_about
 from convoy.reports.comparison import Contest, Environment, environments, pool
 from convoy.reports.labels import label
@@ -17,7 +17,7 @@ from convoy.runs import console
 from convoy.runs.files import replacing, write_json, write_text
 from convoy_envs.refusal import Refusal
 
-FIGURES = "report_figures"
+FIGURES, PUBLISHED = "report_figures", "report_published"
 
 
 @dataclass(frozen=True)
@@ -35,20 +35,30 @@ def write_report(root: Path, group_by: Sequence[str] | None, settings: ReportCon
         raise Refusal(f"runs={root} is no folder. Give the one that holds the runs, such as runs=outputs.")
     if not (runs := find_runs(root, trust)):
         raise Refusal(f"There is no run under {root}. A run's folder holds config.yaml and summary.json.")
+    if settings.scores and group_by is not None:
+        raise Refusal("With report.scores, runs are grouped by method. Leave out group_by; report.labels renames.")
     readable = [run for run in runs if run.config]
-    envs = environments(readable, label(readable, group_by).renamed(settings.labels), settings)
+    board = published.Scoreboard(root, settings.scores, readable) if settings.scores else None
+    labels = (board.labels() if board else label(readable, group_by)).renamed(settings.labels)
+    stored, lines = (board.stored_runs, board.lines(labels)) if board else ([], [])
+    runs, envs = [*runs, *stored], environments([*readable, *stored], labels, settings)
     pooled = pool([env.contest for env in envs])
-    warnings, excluded = warnings_about(envs, pooled), left_out(runs, envs)
+    warnings, excluded = [*(board.warnings() if board else ()), *warnings_about(envs, pooled)], left_out(runs, envs)
 
     with replacing(root / FIGURES) as folder, figures.drawing():
         sections = _sections(envs, pooled, folder)
         contents = {"name": root.name, "runs": len(runs), "sections": sections, "warnings": warnings}
+        contents |= {"lines": lines, "sources": published.sources_of(lines), "note": published.NOTE}
         page = render(Path(__file__).with_name("page.html.jinja"), left_out=excluded, **contents)
     contests = [section.contest for section in sections if section.contest.strata]
     write_text(root / "report.html", page)
     write_text(root / "report.csv", tables.as_csv(contests))
     write_text(root / "report.tex", tables.as_latex(contests))
-    write_json(root / "marl_eval.json", as_marl_eval(envs))
+    write_json(root / "marl_eval.json", as_marl_eval(environments(readable, labels, settings) if stored else envs))
+    if board:
+        write_text(root / scores.FILE, scores.as_csv(board.scores))
+        write_text(root / f"{PUBLISHED}.csv", published.as_csv(lines))
+        write_text(root / f"{PUBLISHED}.tex", published.as_latex(lines))
 
     for warning in warnings:
         console.say(f"Warning: {text.printable(warning)}")
@@ -56,7 +66,8 @@ def write_report(root: Path, group_by: Sequence[str] | None, settings: ReportCon
         keys = ", ".join(next(iter(contest.settings.values())))
         console.say(text.printable(f"{contest.title}: the groups differ in {keys}."))
     console.say(f"Compared {len(runs) - len(excluded)} of {len(runs)} runs in {root / 'report.html'}")
-    console.say(f"Beside it are report.csv, report.tex, marl_eval.json and {FIGURES}/.")
+    more = f"{scores.FILE}, {PUBLISHED}.csv, {PUBLISHED}.tex, " * bool(board)
+    console.say(f"Beside it are report.csv, report.tex, {more}marl_eval.json and {FIGURES}/.")
     return root / "report.html"
 
 

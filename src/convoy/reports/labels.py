@@ -62,24 +62,25 @@ def label(runs: Sequence[Record], group_by: Sequence[str] | None) -> Labels:
     environment: dict[Record, str] = {}
     for name, family in split(runs, lambda run: _environment_name(run, env_keys)).items():
         shown = [key for key in env_keys if key not in _sources(family[0]) and _differs(key, family)]
-        environment |= {run: f"{name} {_words(run, shown)}".strip() for run in family}
+        environment |= {run: f"{name} {words(run, shown)}".strip() for run in family}
     if group_by is not None:
-        return Labels(environment, {run: _words(run, asked) or "all runs" for run in runs})
+        return Labels(environment, {run: words(run, asked) or "all runs" for run in runs})
 
     choices = [key for key in CHOICES if key == "algo.name" or _differs(key, runs)]
     others = [key for key in keys if key not in (*env_keys, *choices)]
     group: dict[Record, str] = {}
-    for family in split(runs, lambda run: _words(run, choices)).values():
+    for family in split(runs, lambda run: words(run, choices)).values():
         shown = _differing([key for key in others if not within(key, CIRCUMSTANCES)], split(family, environment.get))
-        twins = split(family, lambda run, shown=shown: (environment[run], _words(run, [*shown, "seed"])))  # type: ignore[misc]
+        twins = split(family, lambda run, shown=shown: (environment[run], words(run, [*shown, "seed"])))  # type: ignore[misc]
         shown = [*choices, *shown, *_differing([key for key in others if within(key, CIRCUMSTANCES)], twins)]
-        group |= {run: _words(run, shown) for run in family}
+        group |= {run: words(run, shown) for run in family}
     return Labels(environment, group)
 
 
 def differing_settings(groups: Mapping[str, Sequence[Record]]) -> dict[str, dict[str, str]]:
     """By group, its values of the keys in which the groups differ, as they would be typed. Empty if none does."""
-    configs = {name: list(map(_as_played, runs)) for name, runs in groups.items()}
+    known = {name: [_as_played(run) for run in runs if not run.is_stored] for name, runs in groups.items()}
+    configs = {name: own for name, own in known.items() if own}
     every = [config for own in configs.values() for config in own]
     choices = [key.removesuffix(".name") for key in CHOICES if len({config.get(key) for config in every}) > 1]
     found: dict[str, dict[str, str]] = {}
@@ -152,10 +153,10 @@ def _sources(run: Record) -> list[str]:
 
 def _environment_name(run: Record, env_keys: Sequence[str]) -> str:
     source = [key for key in _sources(run) if key in env_keys and run.config.get(key) is not None][:1]
-    return f"{run.config['env.name']} {_words(run, source)}".strip()
+    return f"{run.config['env.name']} {words(run, source)}".strip()
 
 
-def _words(run: Record, keys: Iterable[str]) -> str:
+def words(run: Record, keys: Iterable[str]) -> str:
     """As they would be typed."""
     return " ".join(f"{_short(key)}={_typed(run.config.get(key))}" for key in keys)
 

@@ -28,6 +28,7 @@ class Record:
     config: dict[str, Any] = field(default_factory=dict)  # by dotted key
     summary: dict[str, Any] = field(default_factory=dict)
     plugin: EnvPlugin = field(default_factory=EnvPlugin)  # its environment's
+    is_stored: bool = False  # only a row in a file of scores, with no settings and no curves
 
     @property
     def status(self) -> str:

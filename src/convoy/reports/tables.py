@@ -48,15 +48,15 @@ def as_latex(contests: Sequence[Contest]) -> str:
         arrow = r"$\uparrow$" if contest.goal == "max" else r"$\downarrow$"
         heading = rf"\textbf{{{for_latex(contest.title)}}}, {for_latex(contest.metric)} {arrow}"
         lines += [r"\hline", rf"\multicolumn{{5}}{{l}}{{{heading}}} \\"]
-        lines.append(_small_print(", ".join(filter(None, ["Of each run's best checkpoint", contest.summed]))))
+        lines.append(small_print(", ".join(filter(None, ["Of each run's best checkpoint", contest.summed]))))
         for row in rows_of(contest):
             name = rf"\textit{{{for_latex(row.name)}}}" if row.is_baseline else for_latex(row.name)
             runs = f"{row.runs} ({row.diverged} diverged)" if row.diverged else str(row.runs)
             cells = runs, number(row.iqm.value), interval(row.iqm), number(row.mean)
             lines.append(" & ".join([name, *(cell.replace("-", "$-$") for cell in cells)]) + r" \\")
-            lines += [_small_print(row.settings)] if row.settings else []
+            lines += [small_print(row.settings)] if row.settings else []
     return "\n".join([*lines, r"\hline", r"\end{tabular}", ""])
 
 
-def _small_print(text: str) -> str:
+def small_print(text: str) -> str:
     return rf"\multicolumn{{5}}{{p{{28em}}}}{{\raggedright\footnotesize {for_latex(text)}}} \\"

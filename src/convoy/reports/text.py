@@ -28,6 +28,12 @@ def for_spreadsheet(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
+def from_spreadsheet(cell: str) -> str:
+    """The text of a cell that `for_spreadsheet` has written."""
+    cell = cell.strip()
+    return cell[1:] if for_spreadsheet(cell[1:]) == cell else cell
+
+
 def number(value: float) -> str:
     """Four significant digits, and no exponent unless it is tiny."""
     if abs(value) < 1e-3:
