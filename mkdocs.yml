@@ -15,6 +15,7 @@ nav:
       - Evaluate, load and export: evaluation.md
       - Sweep and search: sweeps.md
       - Compare runs: reports.md
+      - Reproduce published results: reproduce.md
       - Log to W&B: wandb.md
       - Make it faster: speed.md
       - Use GPUs and clusters: clusters.md
