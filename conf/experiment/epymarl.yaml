@@ -69,6 +69,10 @@ variants:
       - when: {algo.name: qmix}
         model: {hidden: [64], memory: 64}
         algo: {target_rate: 0.01, target_period: 1}
+      - when: {algo.name: iddpg} # `noise` is for a Box alone
+        algo: {lr: 5e-4, actor_lr: 5e-4, score_penalty: 1e-3, noise: 0.1, head: {replayed_others: false}}
+      - when: {algo.name: maddpg}
+        algo: {critic: {own_observation: false}}
       - when: {env.name: warehouse}
         algo: {batch_size: 4000, warmup: 16_000, replay_size: 1_000_000}
         stop: {env_steps: 4_000_000}

@@ -11,10 +11,10 @@ from harness import written_rollout
 NAN = float("nan")
 
 
-def returns_of(timeline, values, last=0.0, lam=1.0):
+def returns_of(timeline, values, last=0.0, lam=1.0, n_steps=None):
     """For each agent or team, the return of each step, or None where it has no closed decision."""
     value = torch.tensor(values, dtype=torch.float32).T[:, None]
-    returns, closed = lambda_returns(timeline, value, torch.full_like(value[1:], last), gamma=0.1, lam=lam)
+    returns, closed = lambda_returns(timeline, value, torch.full_like(value[1:], last), 0.1, lam, n_steps)
     columns = zip(returns[:, 0].T.tolist(), closed[:, 0].T.tolist(), strict=True)
     return [[round(x, 5) if known else None for x, known in zip(*column, strict=True)] for column in columns]
 
@@ -91,3 +91,18 @@ def test_a_dead_members_last_action_shares_in_what_its_team_earns_later():
     rollout = written_rollout("Ax.-.", "A-A-A", reward=[[1, 0], [2, 4]])
     timeline = member_timeline(rollout, Teams([[0, 1]]))
     assert returns_of(timeline, [[7, 7, 5], [7, 7, 6]]) == [[3.45, 4.5], [3.46, 4.6]]
+
+
+@pytest.mark.parametrize(
+    ("life", "n_steps", "expected"),
+    [
+        ("A-A-A-A-A", 1, [1.6, 2.7, 3.8, 4.9]),
+        ("A-A-A-A-A", 2, [1.27, 2.38, 3.49, 4.9]),
+        ("A-AxA-A-A", 2, [1.2, 2, 3.49, 4.9]),
+        ("A-w-A-A-A", 1, [3.7, None, 3.8, 4.9]),  # it counts decisions, not the steps between them
+        ("A-w-A-A-A", 2, [3.38, None, 3.49, 4.9]),
+    ],
+)
+def test_an_n_step_return_takes_the_value_after_n_decisions(life, n_steps, expected):
+    rollout = written_rollout(life, reward=[[1, 2, 3, 4]], episode_end=[1] * ("x" in life))
+    assert returns_of(own_timeline(rollout), [[5, 6, 7, 8, 9]], n_steps=n_steps) == [expected]

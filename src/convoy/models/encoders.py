@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from convoy.config.schema import ModelConfig
 from convoy.data.observations import Flattening, channels_first, image_shape, is_image
-from convoy.models.layers import linear, orthogonal
+from convoy.models.layers import ReLU, linear, orthogonal
 from convoy_envs.trees import Tree, leaf_at, leaf_spaces
 
 
@@ -55,7 +55,7 @@ class CNN(nn.Module):
             high, wide = (4 if side > 48 else 2 if side > 8 else 1 for side in sides)  # strides
             filters = min(16 * 2 ** (len(layers) // 2), 64)
             kernel = (high + 2, wide + 2)  # a stride and one pixel on each side
-            layers += [orthogonal(nn.Conv2d(channels, filters, kernel, (high, wide), padding=1)), nn.ReLU()]
+            layers += [orthogonal(nn.Conv2d(channels, filters, kernel, (high, wide), padding=1)), ReLU()]
             channels, sides = filters, [sides[0] // high, sides[1] // wide]
         self.layers = nn.Sequential(*layers, nn.Flatten())
         self.size = channels * sides[0] * sides[1]

@@ -55,14 +55,37 @@ class _QuickTanh(torch.autograd.Function):
         return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)
 
 
-ACTIVATIONS = {"tanh": Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU}
+class ReLU(nn.ReLU):
+    def forward(self, values: Tensor) -> Tensor:
+        return _ReLUWithoutFlags.apply(values) if _is_compiling_for_the_cpu(values) else values.relu()
+
+
+class _ReLUWithoutFlags(torch.autograd.Function):
+    """Compiled code would keep ReLU's slopes as bools, and on a CPU it stores and loads those one at a time."""
+
+    @staticmethod
+    def forward(context: Any, values: Tensor) -> Tensor:
+        result = values.relu()
+        context.save_for_backward(result)
+        return result
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return gradient * (context.saved_tensors[0] * 1e30).clamp(max=1)
+
+
+def _is_compiling_for_the_cpu(values: Tensor) -> bool:
+    return torch.compiler.is_compiling() and values.is_cpu and not torch.compiler.is_exporting()
+
+
+ACTIVATIONS = {"tanh": Tanh, "relu": ReLU, "elu": nn.ELU, "silu": nn.SiLU}
 
 
 class Linear(nn.Linear):
     """Compiled for the CPU, it adds its bias in the activation's loop. `addmm` would first copy it to every row."""
 
     def forward(self, values: Tensor) -> Tensor:
-        if torch.compiler.is_compiling() and values.is_cpu and not torch.compiler.is_exporting():
+        if _is_compiling_for_the_cpu(values):
             return values @ self.weight.T + self.bias
         return super().forward(values)
 

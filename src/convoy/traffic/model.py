@@ -14,7 +14,7 @@ from convoy.config.schema import ModelConfig
 from convoy.config.section import Count
 from convoy.data.layout import PolicyLayout
 from convoy.models.heads import ValueHead
-from convoy.models.layers import linear
+from convoy.models.layers import ReLU, linear
 from convoy.models.policies import INDEPENDENT_HEADS, Actor, HeadChoice
 from convoy.models.rows import Rows, rows_of
 from convoy_envs.refusal import Refusal
@@ -33,7 +33,7 @@ class MovementFeatures(nn.Module):
     def __init__(self, quantities: int, width: int) -> None:
         super().__init__()
         self.quantities = quantities
-        self.layers = nn.Sequential(linear(quantities + 2, width), nn.ReLU(), linear(width, width), nn.ReLU())
+        self.layers = nn.Sequential(linear(quantities + 2, width), ReLU(), linear(width, width), ReLU())
 
     def forward(self, table: Tensor) -> Tensor:
         """[B, M, Q + A] to [B, M, width], with zeros for padding."""
@@ -97,7 +97,7 @@ class PhaseScorer(Actor):
         self.movements = MovementFeatures(self.quantities, width)
         self.effects = linear(3 * width + 1, width, gain=1.0)
         self.situation = linear(width, width, gain=0.5)
-        self.layers = nn.Sequential(nn.ReLU(), linear(width, width), nn.ReLU())
+        self.layers = nn.Sequential(ReLU(), linear(width, width), ReLU())
         self.head.output = linear(width, 1, gain=0.1 if isinstance(self.head, ValueHead) else 0.01)
 
     def action_space_for(self, agent: str, shape: tuple[int, ...]) -> Space[Any]:

@@ -78,11 +78,11 @@ def test_targets_use_the_true_last_observation_and_are_normalised(monkeypatch):
 
 
 @pytest.mark.parametrize("env", ["env=cartpole", "env=drone", "env=pettingzoo env.id=classic/tictactoe-v3"])
-@pytest.mark.parametrize("model", ["model=mlp", "model=gru"])
+@pytest.mark.parametrize("model", ["model=mlp", "model=gru", "model=gru model.last_action=true"])
 def test_training_sees_the_probabilities_that_sampling_used(env, model):
     """At the first gradient step. With a GRU this holds only if memory is reset, carried and replayed exactly."""
     settings = "env.copies=4 algo.batch_size=148 algo.sequence_length=10 algo.epochs=1 algo.minibatches=1"
-    lab = Lab(*env.split(), model, *settings.split(), "algo.lr=0.01", "model.normalise_observations=true")
+    lab = Lab(*env.split(), *model.split(), *settings.split(), "algo.lr=0.01", "model.normalise_observations=true")
     for actor in lab.trainer.actors:
         torch.nn.init.normal_(actor.head.output.weight, std=0.5)  # else every policy is near uniform
     for _ in range(3):
@@ -139,3 +139,51 @@ def test_an_agent_that_has_died_keeps_a_value_but_does_not_move_the_advantages()
     assert train_batch.valued.all()
     # The three decisions earn 1, 1 and 4: mean 2, deviation sqrt(2). The dead agent's 4 is not among them.
     assert train_batch.advantage[:, 0].flatten().tolist() == pytest.approx([-(0.5**0.5), -(0.5**0.5), 0, 2**0.5])
+
+
+RAW = "model.normalise_observations=false", "algo.normalise_values=false", "algo.normalise_advantages=false"
+
+
+class Doubled(ValueIsObservation):
+    def forward(self, frames, action):
+        return 2 * super().forward(frames, action)
+
+
+def test_returns_come_from_the_target_critic_and_the_baseline_from_the_critic():
+    trainer = trainer_for(simple_spec(1), *RAW, "algo.gamma=0.1", "algo.gae_lambda=0", "algo.target_rate=0.5")
+    trainer.critic, trainer.target_critic = ValueIsObservation(), Doubled()
+    batch, _ = trainer.train_batch(written_rollout("A-A-A", reward=[[1, 2]], obs=[[1, 2, 3]]))
+    assert batch.value_target.flatten().tolist() == pytest.approx([1.4, 2.6])
+    assert batch.advantage.flatten().tolist() == pytest.approx([0.4, 0.6])
+
+
+def test_the_target_critic_moves_by_its_rate_once_in_its_period():
+    lab = Lab("experiment=debug", *RAW, "algo.target_rate=0.25", "algo.target_period=2", "algo.pull=0.1")
+    (layer,), (target,) = lab.trainer.critic.output_layers(), lab.trainer.target_critic.output_layers()
+    first = layer.weight.clone()
+    lab.iterate()
+    assert target.weight.equal(first)
+    lab.iterate()
+    assert not layer.weight.equal(first)
+    torch.testing.assert_close(target.weight, 0.75 * first + 0.25 * layer.weight)
+
+
+@pytest.mark.parametrize(("how", "expected"), [("true", [1 / 5, 7 / 5]), ("centred", [-1, 1])])
+def test_rewards_are_standardised(how, expected):
+    trainer = trainer_for(simple_spec(1), *RAW, "algo.gamma=0", f"algo.standardise_rewards={how}")
+    batch, _ = trainer.train_batch(written_rollout("A-A-A", reward=[[1, 7]]))  # mean 4, deviation 3, root mean square 5
+    assert batch.value_target.flatten().tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("algo", ["ppo", "happo"])
+def test_a_critic_with_its_own_optimiser_has_its_own_rate(algo):
+    keys = "algo.epochs=1", "algo.minibatches=1", "algo.adam_epsilon=1e-12", "algo.lr=1e-3", "algo.critic_lr=1e-2"
+    lab = Lab("experiment=debug", "env.n_agents=1", f"algo={algo}", *RAW, *keys)
+    layers = next(iter(lab.trainer.actors)).head.output, lab.trainer.critic.output_layers()[0]
+    before = [layer.weight.clone() for layer in layers]
+    metrics = lab.iterate()
+    # Adam's first step moves each weight by the learning rate.
+    moved = [(layer.weight - old).abs().max().item() for layer, old in zip(layers, before, strict=True)]
+    assert moved == pytest.approx([1e-3, 1e-2], rel=1e-2)
+    assert metrics["critic/grad_norm"] > 0
+    assert metrics["value_loss"] > 0
