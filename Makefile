@@ -13,9 +13,11 @@ install: .venv/.installed
 	touch $@
 
 # The benchmarks ask for one of these when they first need a peer, such as BenchMARL.
+# EPyMARL's Sacred needs an older setuptools and wrapt than ours.
 .venv-%/.installed: benchmarks/peers/%-requirements.txt constraints.txt
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/python -m pip install --quiet --constraint constraints.txt --requirement $<
+	grep -Ev '^(setuptools|wrapt)==' constraints.txt > .venv-$*/constraints.txt
+	.venv-$*/bin/python -m pip install --quiet --constraint .venv-$*/constraints.txt --requirement $<
 	touch $@
 
 train: install

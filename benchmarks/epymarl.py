@@ -126,7 +126,8 @@ def main():
     options.checkout, options.runs = options.checkout.resolve(), options.runs.resolve()
     if not (options.checkout / "src/config/algs").is_dir():
         parser.error(f"{options.checkout} is no checkout of EPyMARL, since it has no src/config/algs.")
-    return 0 if all([parts[name](options) for name in options.parts]) else 1  # noqa: C419, since each is to run
+    missed = [name for name in options.parts if not parts[name](options)]
+    return int(bool(missed))
 
 
 if __name__ == "__main__":
