@@ -62,8 +62,8 @@ class Scoreboard:
         self._tasks = {run: self._spelled(task) for run in runs if (task := task_of(run))}
         self._methods, self._others = methods_of(list(self._tasks)), [run for run in runs if run not in self._tasks]
         for run in sorted(self._tasks, key=_ended_at):
-            if score := score_of(run, self._tasks[run], self._methods[run]):
-                self._add(score, run)
+            if fresh := score_of(run, self._tasks[run], self._methods[run]):
+                self._add(fresh, run)
 
     @property
     def scores(self) -> list[Score]:
@@ -171,7 +171,7 @@ def as_csv(lines: Sequence[Line]) -> str:
     writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerow([*Line._fields[:2], *Line._fields[3:], "published", "published_margin", "source"])
     for line in lines:
-        for figure in [(it.value, it.margin, it.source) for it in line.published] or [(None, None, None)]:
+        for figure in [(it.value, it.margin, it.source) for it in line.published] or [(None, None, "")]:
             cells = *line[:2], *line[3:], *figure
             writer.writerow([for_spreadsheet(cell) if isinstance(cell, str) else cell for cell in cells])
     return text.getvalue()
