@@ -4,6 +4,7 @@
 defaults: [cc_ppo, _self_]
 
 _target_: convoy.algorithms.on_policy.mat.MAT
+lr: 5e-4 # the paper's; at several times that, one iteration can undo what it has learned
 head:
   _target_: convoy.models.transformer_head.MATHead
   heads: 1

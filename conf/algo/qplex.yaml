@@ -4,6 +4,6 @@
 defaults: [vdn, _self_]
 
 mixer:
-  _target_: convoy.models.mixers.QPLEXMixer
+  _target_: convoy.models.mixers.DuplexMixer # QPLEXMixer is the paper's
   heads: 4
   hyper_width: 64

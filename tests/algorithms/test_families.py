@@ -44,6 +44,7 @@ def test_every_name_trains(algo):
         ("comes_back", "algo=hasac model=agent_attention"),
         ("comes_back", "algo=facmac model=gru"),
         ("dies_early", "algo=qplex model=gnn"),
+        ("dies_early", "algo=qplex algo.mixer._target_=convoy.models.mixers.QPLEXMixer grouping=independent"),
         ("unequal_spaces", "algo=mat"),
         ("unequal_spaces", "algo=masac"),
         ("unlike_spaces", "algo=matd3 grouping=independent"),

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from convoy.data.batches import masked
 from convoy.data.layout import PolicyLayout
-from convoy.models.layers import linear
+from convoy.models.layers import ReLU, linear
 from convoy_envs.refusal import Refusal
 
 Few: TypeAlias = Annotated[int, Field(ge=1, le=64)]
@@ -79,9 +79,9 @@ class MessagePassing(nn.Module):
 
     def __init__(self, width: int, policy: PolicyLayout, *, layers: Few) -> None:
         super().__init__()
-        self.messages = nn.ModuleList(nn.Sequential(linear(width, width), nn.ReLU()) for _ in range(layers))
+        self.messages = nn.ModuleList(nn.Sequential(linear(width, width), ReLU()) for _ in range(layers))
         self.updates = nn.ModuleList(
-            nn.Sequential(linear(2 * width, width), nn.ReLU(), linear(width, width, gain=0.5)) for _ in range(layers)
+            nn.Sequential(linear(2 * width, width), ReLU(), linear(width, width, gain=0.5)) for _ in range(layers)
         )
         self.register_buffer("neighbours", torch.from_numpy(policy.neighbours()).float(), persistent=False)  # [n, n]
 

@@ -18,7 +18,7 @@ from convoy.data.layout import Layout
 from convoy.data.teams import Teams
 from convoy.models.action_features import ActionFeatures
 from convoy.models.communication import UNHEARD, Few
-from convoy.models.layers import linear
+from convoy.models.layers import ReLU, linear
 from convoy.models.teams import TeamView
 
 ATTENTION_WIDTH = 32
@@ -110,7 +110,7 @@ class DuplexMixer(nn.Module):
         self.bias = _hypernetwork(state_size, hyper_width, 1)
         self.by_member = _hypernetwork(state_size, hyper_width, heads * members)
         self.by_action = _hypernetwork(inputs := state_size + members * options, hyper_width, heads * members)
-        hidden = linear(inputs, hyper_width), nn.ReLU(), linear(hyper_width, hyper_width), nn.ReLU()
+        hidden = linear(inputs, hyper_width), ReLU(), linear(hyper_width, hyper_width), ReLU()
         self.log_scale = nn.Sequential(*hidden, linear(hyper_width, 1, gain=0.1))
 
     def forward(self, values: Tensor, state: Tensor, best_values: Tensor, actions: Tensor) -> Tensor:
@@ -134,7 +134,7 @@ class _Heads(nn.Module):
 
     def __init__(self, heads: int, sizes: list[int]) -> None:
         super().__init__()
-        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
+        self.weights, self.biases, self.activation = nn.ParameterList(), nn.ParameterList(), ReLU()
         for inputs, outputs in pairwise(sizes):
             bound = inputs**-0.5  # as in nn.Linear
             self.weights.append(torch.empty(heads, inputs, outputs).uniform_(-bound, bound))
@@ -143,12 +143,12 @@ class _Heads(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         values = inputs.flatten(0, -2).expand(len(self.weights[0]), -1, -1)  # [heads, rows, size]
         for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            values = torch.baddbmm(bias, values.relu() if depth else values, weight)
+            values = torch.baddbmm(bias, self.activation(values) if depth else values, weight)
         return values.transpose(0, 1).unflatten(0, inputs.shape[:-1])
 
 
 def _hypernetwork(inputs: int, width: int, outputs: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, outputs))
+    return nn.Sequential(nn.Linear(inputs, width), ReLU(), nn.Linear(width, outputs))
 
 
 class TeamMixers(nn.Module):

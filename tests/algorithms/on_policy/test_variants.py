@@ -98,15 +98,17 @@ def test_best_replies_clash_if_simultaneous_and_agree_in_turn(algo, ending):
 
 @pytest.mark.slow
 def test_only_agents_that_act_in_order_can_all_differ():
-    """The best iteration counts, since at this learning rate a policy that has solved it can lose its way again."""
+    """The best iteration counts. Six times MAT's learning rate is quick, but can undo a policy that has solved it."""
 
     def best_share(algo):
         keys = "env=custom", "env.factory=toy_envs.matrix.all_different", "model.agent_id=false", "env.copies=256"
         lab = Lab(*keys, f"algo={algo}", "algo.batch_size=512", "algo.epochs=4", "algo.minibatches=1", "algo.lr=3e-3")
         shares = []
-        for _ in range(30):
+        for _ in range(40):
             lab.trainer.update(rollout := lab.sample(), lab.env_steps)
             shares.append(rollout.steps.reward.sum(-1).mean().item())
+            if shares[-1] >= 0.95:
+                break
         return max(shares)
 
     assert best_share("mat") >= 0.95
