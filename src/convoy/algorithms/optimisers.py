@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -38,6 +39,7 @@ class Optimiser:
         for weights, gradient in zip(tensors, self.gradient.split(list(map(torch.numel, tensors))), strict=True):
             weights.grad = gradient.view_as(weights)
         self._bad_in_a_row, self._most_bad_in_a_row = self._flat.new_zeros(2)
+        self._arguments: Any = None  # of Adam's kernel, once it has a state
         self._latest_terms: dict[str, Tensor] = {}
 
     def step(self, terms: Mapping[str, Tensor], lr: float) -> dict[str, Tensor]:
@@ -53,27 +55,41 @@ class Optimiser:
         if not self.parameters:  # they all belong to policies that do not learn
             return {}
         self._flat[-1] = terms["loss"].detach() if terms else 0.0
-        self.process_group.total(self._flat).div_(self.process_group.count)
+        if self.process_group.count > 1:
+            self.process_group.total(self._flat).div_(self.process_group.count)
         norm = self.gradient.norm()
-        total = norm + self._flat[-1]
-        is_sound = total.is_cpu and math.isfinite(total)  # there, reading costs less than not knowing
-        skipped = None if is_sound else ~total.isfinite()
-        self.gradient.mul_((self.config.max_grad_norm / (norm + 1e-6)).clamp(max=1))
-        self.adam.param_groups[0]["lr"] = lr
-        # With this flag set, the fused kernel changes nothing.
-        self.adam.found_inf = None if skipped is None else skipped.float()  # type: ignore[attr-defined]
-        self.adam.step()
-
         logged = {name: torch.as_tensor(term).detach() for name, term in terms.items()} | {"grad_norm": norm}
-        self._latest_terms = logged
-        if skipped is None:
+        self._latest_terms, self.adam.param_groups[0]["lr"] = logged, lr
+        if norm.is_cpu and math.isfinite(float(norm) + float(self._flat[-1])):  # there, reading costs next to nothing
+            if (factor := self.config.max_grad_norm / (float(norm) + 1e-6)) < 1:
+                self.gradient.mul_(factor)
+            self._descend(lr)
             self._bad_in_a_row.zero_()
             return logged | {"skipped_updates": torch.zeros_like(norm)}
+        skipped = ~(norm + self._flat[-1]).isfinite()
+        self.gradient.mul_((self.config.max_grad_norm / (norm + 1e-6)).clamp(max=1))
+        self._descend(lr, skipped.float())
         self._most_bad_in_a_row.clamp_(min=self._bad_in_a_row.add_(1).mul_(skipped))
         if skipped.is_cpu:
             self.raise_if_diverged()
         hidden = {name: torch.where(skipped, torch.nan, term.to(norm.device)) for name, term in logged.items()}
         return hidden | {"skipped_updates": skipped.float()}
+
+    @torch.no_grad()
+    def _descend(self, lr: float, skipped: Tensor | None = None) -> None:
+        """Adam's step. With `skipped` set, its fused kernel changes nothing."""
+        if self._arguments is None or skipped is not None:
+            self.adam.found_inf = skipped  # type: ignore[attr-defined]
+            self.adam.step()
+            weights = list(self.parameters.values())
+            states = ([self.adam.state[it][part] for it in weights] for part in ("exp_avg", "exp_avg_sq", "step"))
+            self._arguments = weights, [it.grad for it in weights], next(states), next(states), [], next(states)
+            return
+        # `Adam.step` takes several times as long to gather and check these as the kernel does on a small network.
+        first, second = self.adam.defaults["betas"]
+        settings = {"eps": self.config.adam_epsilon, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
+        torch._foreach_add_(self._arguments[-1], 1)
+        torch._fused_adam_(*self._arguments, lr=lr, beta1=first, beta2=second, **settings)
 
     def raise_if_diverged(self) -> None:
         """Raise if `max_bad_updates` steps in a row were skipped."""
@@ -96,6 +112,7 @@ class Optimiser:
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self.adam.state.clear()
+        self._arguments = None
         for key, value in state.items():
             name, _, part = key.rpartition("/")
             if (weights := self.parameters.get(name)) is not None:  # else it is another optimiser's, or is frozen

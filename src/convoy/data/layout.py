@@ -153,6 +153,9 @@ class Layout:
 
     def env_actions(self, actions: Sequence[Array]) -> Actions:
         """Each policy's [E, n, K + C] as what `BatchEnv.step` takes."""
+        if len(self.codecs) == len(self.policies) == 1 and isinstance(self.order, slice):  # nothing to sort
+            choices = len(self.policies[0].choices)
+            return [self.codecs[0].decode(actions[0][..., :choices], actions[0][..., choices:])]
         by_kind: list[list[tuple[Array, Array]]] = [[] for _ in self.codecs]
         for policy, action in zip(self.policies, actions, strict=True):
             for part in policy.parts:

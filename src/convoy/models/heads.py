@@ -103,8 +103,13 @@ class StochasticHead(Head):
     ) -> tuple[Tensor, Tensor]:
         if noise is None and exploration:
             noise = torch.rand_like(scores).clamp(min=1e-7)
-        parts, log_probs = [], []
         # The highest of log-probabilities with Gumbel noise is a draw from them.
+        if self.choices == 1 and not self.continuous:  # the usual case, in half the calls
+            block = torch.where(mask, scores, ILLEGAL).log_softmax(-1)
+            drawn = block if noise is None else block - noise[..., : self.options].log().neg_().log_()
+            chosen = drawn.argmax(-1, keepdim=True)
+            return chosen.float(), block.gather(-1, chosen).squeeze(-1)
+        parts, log_probs = [], []
         gumbel = [] if noise is None else self._by_block(noise[..., : self.options].log().neg_().log_())
         for place, block in enumerate(self._log_softmax(scores, mask)):
             drawn = block - gumbel[place] if gumbel else block

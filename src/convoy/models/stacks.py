@@ -39,13 +39,18 @@ class Stack:
         def matrices(values: Tensor) -> Tensor:
             return values.flatten(1, 2) if rows is None else rows.take(values).unflatten(0, (len(obs), -1))
 
-        (weight, bias), *hidden, (last_weight, last_bias) = self.layers
+        bias = self.layers[0][1]
+        values = self.on_rows(matrices(obs), bias if context is None else bias + matrices(context))
+        return values.view(*leading, -1) if rows is None else rows.put(values.flatten(0, 1))
+
+    def on_rows(self, obs: Tensor, first_bias: Tensor) -> Tensor:
+        """[P, R, inputs] to [P, R, outputs]. `first_bias` [P, R or 1, width] includes any ids and context."""
+        (weight, _), *hidden, (last_weight, last_bias) = self.layers
         with precision(self.in_bfloat16, obs):
-            values = torch.baddbmm(bias if context is None else bias + matrices(context), matrices(obs), weight)
+            values = torch.baddbmm(first_bias, obs, weight)
             for weight, bias in hidden:
                 values = torch.baddbmm(bias, self.activation(values), weight)
-        values = torch.baddbmm(last_bias, self.activation(values).float(), last_weight)
-        return values.view(*leading, -1) if rows is None else rows.put(values.flatten(0, 1))
+        return torch.baddbmm(last_bias, self.activation(values).float(), last_weight)
 
     def on_agents(self, obs: Sequence[Tensor], alive: Tensor, context: Tensor | None, skip: bool) -> Tensor:
         """The same for each policy's `obs` [..., n, *shape], and their agents side by side: [..., P * n, outputs]."""

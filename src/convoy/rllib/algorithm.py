@@ -160,6 +160,9 @@ class ConvoyAlgorithm(WithoutLogdir, Algorithm):
         """For what is the same on all."""
         return self.on_learners(function, [()])[0]
 
+    def get_auto_filled_metrics(self, *_: Any, **__: Any) -> dict[str, Any]:
+        return {}  # RLlib's hold a deep copy of the config, at each iteration
+
     def restore_env_runners(self, env_runner_group: Any) -> list[int]:
         return []  # our runner group restarts them itself, and they need no state
 

@@ -11,6 +11,7 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from convoy.algorithms.base import Trainer
 from convoy.algorithms.process_group import ProcessGroup
 from convoy.cluster import devices
+from convoy.cluster.heap import keep_freed_memory
 from convoy.cluster.quiet import quieten_libraries
 from convoy.data.rollout import Rollout
 from convoy.planning.plan import Plan
@@ -40,6 +41,7 @@ class ConvoyLearner(TorchLearner):
         return self.module[DEFAULT_MODULE_ID].trainer
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
+        keep_freed_memory()
         torch.set_num_threads(self.config.plan.config.cluster.threads)
         count = max(self.config.num_learners, 1)
         self.trainer.start(self._device, ProcessGroup(count, torch.distributed.get_rank() if count > 1 else 0))

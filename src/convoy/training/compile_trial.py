@@ -15,6 +15,7 @@ import torch
 from filelock import FileLock
 
 from convoy.algorithms.compiling import cache_folder
+from convoy.cluster.heap import keep_freed_memory
 from convoy.config.algorithms import OffPolicyConfig
 from convoy.data.rollout import join
 from convoy.planning.plan import Plan
@@ -57,6 +58,7 @@ def _gain(plan: Plan) -> float:
     if isinstance(algo, OffPolicyConfig):
         algo = algo.model_copy(update={"warmup": 0, "replay_size": min(algo.replay_size, 16 * algo.batch_size)})
     config = config.model_copy(update={"algo": algo, "opponents": type(config.opponents)()})
+    keep_freed_memory()
     torch.set_num_threads(config.cluster.threads)
     with borrowed_globals([0]), torch.random.fork_rng(devices=[]), ExitStack() as stack:
         both = [_iteration(replace(plan, config=config, compiles=it), stack) for it in (False, True)]

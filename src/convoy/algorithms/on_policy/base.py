@@ -132,7 +132,8 @@ class OnPolicy(MinibatchTrainer):
         """Its values of the normalised `obs` [T + 1, E, N], and those after truncations [T, E, N]."""
         value_of = partial(self._value, critic)
         value = self.in_parts(value_of, self.without_those_who_wait(obs.at(slice(-1))), rollout.steps.action)
-        value = torch.cat([value, value_of(obs.at(-1))[None]])
+        at_the_cut = torch.zeros_like(value[0]) if self.config.whole_episodes else value_of(obs.at(-1))
+        value = torch.cat([value, at_the_cut[None]])
         last_value = rollout.at_last(value_of(self.normalised(rollout.last)))
         if not self.config.normalise_values:
             return value, last_value
