@@ -98,7 +98,7 @@ class MATHead(OrderedHead):
     def encoded(self, features: Tensor, acting: Tensor) -> Tensor:
         features, hears = self.norm(masked(acting, features)), self.teammates & acting[..., None, :]
         for block in self.encoder:
-            features = block(features, block.key_and_value(features), hears)
+            features = block(features, block.key_and_value(features), hears)  # type: ignore[operator]
         return features
 
     def decoded(self, encoded: Tensor, action: Tensor, before: Tensor, rows: slice, caches: list[Cache]) -> Tensor:

@@ -53,7 +53,8 @@ def critic(
     """The paper's critic, or a `CentralCritic`, which takes the other `keys`."""
     keys = checked_arguments(CentralCritic, keys | {"input": "state"}, "algo.critic", skip=2)
     if input != "encoder":
-        return CentralCritic(layout, model, **keys | {"input": input})
+        keys["input"] = input
+        return CentralCritic(layout, model, **keys)
     if keys["other_actions"]:
         raise Refusal(f"algo.critic.other_actions: the encoder sees no actions. {INSTEAD}")
     return EncoderCritic(layout, model)
