@@ -80,5 +80,6 @@ variants:
 
   - when: {env.name: foraging}
     env: {food_levels: paper}
-  - when: {env.name: [foraging, warehouse]}
+  # EPyMARL takes the time limit for a termination, but its n-step returns still add the value after it.
+  - when: {env.name: [foraging, warehouse], algo.name: [iql, vdn, qmix, iddpg]}
     env: {bootstrap: false}

@@ -91,7 +91,7 @@ def test_a_compiled_run_gives_the_eager_runs_metrics_and_keeps_its_cache(tmp_pat
         ("stop.env_steps=null", True),
         ("stop.env_steps=null stop.seconds=30", False),
         ("stop.env_steps=null cluster.compile=false", False),
-        ("stop.env_steps=null env=openspiel", False),
+        ("stop.env_steps=null algo.whole_episodes=true", False),
         ("stop.env_steps=null algo.loss._target_=runs.unruly.Exploding", False),
         ("stop.iterations=1 cluster.compile=true", True),
     ],

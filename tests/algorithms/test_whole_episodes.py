@@ -100,4 +100,4 @@ def test_the_preset_has_41_evaluations_of_100_episodes(env, algo):
     assert config.eval.selection_episodes == 100
     assert config.algo.whole_episodes
     assert config.algo.batch_size / config.env.copies == {"foraging": 50, "warehouse": 500}[env]
-    assert (config.algo.reward, config.env.bootstrap) == ("team", False)
+    assert (config.algo.reward, config.env.bootstrap) == ("team", algo not in ("iql", "vdn", "qmix", "maddpg"))

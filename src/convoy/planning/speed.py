@@ -101,6 +101,8 @@ def _compiling_may_pay(plan: Plan, found: Findings) -> bool:
     assert isinstance(algo, TrainerConfig)
     if not plan.is_built_in:  # a user's part may do what compiled code cannot
         return False
+    if algo.whole_episodes and not config.cluster.gpus_per_learner:  # eager code skips the padding, which may grow
+        return False
     if isinstance(algo, OffPolicyConfig):
         steps, rows = algo.updates, algo.updates * algo.minibatch_size * algo.sequence_steps(shares.steps)
     else:
