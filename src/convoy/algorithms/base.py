@@ -24,6 +24,7 @@ from convoy.data.timeline import Timeline, member_timeline, own_timeline
 from convoy.models.body import Body
 from convoy.models.normalisers import INPUT_LIMIT, RunningMeanStd
 from convoy.models.policies import Actors, HeadChoice
+from convoy.models.products import products_of
 from convoy.models.rows import skipping_if_many_are_absent
 from convoy_envs.refusal import Refusal
 
@@ -202,7 +203,8 @@ class Trainer(nn.Module):
         # A policy gradient needs the inputs that sampling had, so its normalisers are updated afterwards.
         if not self.on_policy:
             self._update_normalisers(rollout)
-        with skipping_if_many_are_absent(rollout.frames.alive):
+        rows = self.config.minibatch_steps(rollout.length, rollout.num_envs) * self.layout.size
+        with skipping_if_many_are_absent(rollout.frames.alive), products_of(rows * max(self.actors.model.hidden) ** 2):
             metrics = self.learn(rollout, env_steps)
         if self.on_policy:
             self._update_normalisers(rollout)

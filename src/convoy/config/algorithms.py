@@ -39,12 +39,19 @@ class TrainerConfig(AlgoConfig):
         """The length of the sequences that a rollout of so many `steps` is cut into."""
         return steps if self.whole_episodes else min(self.sequence_length, steps)
 
+    def minibatch_steps(self, steps: int, copies: int) -> int:
+        """The env steps of one gradient step, if a rollout has so many `steps` of each of `copies`."""
+        return steps * copies
+
 
 class MinibatchConfig(TrainerConfig):
     """Of a trainer that goes through its latest rollout in minibatches."""
 
     epochs: Count
     minibatches: Count
+
+    def minibatch_steps(self, steps: int, copies: int) -> int:
+        return steps * copies // self.minibatches
 
     @model_validator(mode="after")
     def _minibatches_hold_something(self) -> Self:
@@ -101,6 +108,9 @@ class OffPolicyConfig(TDConfig):
     burn_in: Natural = 0
     target_period: Count
     target_rate: TargetRate
+
+    def minibatch_steps(self, steps: int, copies: int) -> int:
+        return self.minibatch_size * self.sequence_steps(steps)
 
     @model_validator(mode="after")
     def _replay_is_large_enough(self) -> Self:

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from convoy.data.batches import may_read
+from convoy.models.products import IS_AMD
 
 HIDDEN_GAIN = math.sqrt(2)
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
 # PyTorch's tanh is Intel's. On AMD's processors it is twice as slow as the detour below; on Intel's, twice as fast.
-SLOW_TANH = "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
+SLOW_TANH = IS_AMD
 
 
 class Tanh(nn.Tanh):

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from convoy.models.layers import tanh_
-from convoy.models.rows import Rows
+from convoy.models.products import products_of
+from convoy.models.rows import Rows, filled_up
 
 
 def stepped(cell: nn.GRUCell, inputs: Tensor, recorded: Tensor, first: Tensor, acting: Tensor) -> Tensor:
@@ -30,7 +31,7 @@ def packed(needed: Rows) -> tuple[Rows, list[int]]:
     by_time = needed.put(torch.ones_like(needed.places)).flatten(1)  # [L, S]
     times = torch.arange(len(by_time))[:, None]
     lengths, order = (by_time * (times + 1)).amax(0).sort(descending=True, stable=True)
-    kept = times < lengths
+    kept = filled_up((times < lengths).T.flatten()).view(len(order), -1).T  # the first short ones are lengthened
     return Rows((times * len(order) + order)[kept], needed.shape), [count for count in kept.sum(1).tolist() if count]
 
 
@@ -75,16 +76,17 @@ def _forward(
 
     memory, memories = recorded[: counts[0]], []
     parts = (each.split(counts) for each in (gates, *gates.chunk(2, 1), new, held, outputs))
-    for time, (gate, reset, keep, candidate, recalled, output) in enumerate(zip(*parts, strict=True)):
-        if counts[time] < memory.shape[0]:
-            memory = memory[: counts[time]]
-        if time and (restarts := firsts[time]) is not None:
-            memory = torch.where(restarts, recorded.narrow(0, sum(counts[:time]), counts[time]), memory)
-        memories.append(memory)
-        gate.addmm_(memory, to_gates).sigmoid_()
-        tanh_(candidate.addcmul_(reset, recalled.addmm_(memory, to_held)))
-        torch.lerp(candidate, memory, keep, out=output)
-        memory = output if (waiting := waits[time]) is None else torch.where(waiting, memory, output)
+    with products_of(0):  # they are small, and of many shapes
+        for time, (gate, reset, keep, candidate, recalled, output) in enumerate(zip(*parts, strict=True)):
+            if counts[time] < memory.shape[0]:
+                memory = memory[: counts[time]]
+            if time and (restarts := firsts[time]) is not None:
+                memory = torch.where(restarts, recorded.narrow(0, sum(counts[:time]), counts[time]), memory)
+            memories.append(memory)
+            gate.addmm_(memory, to_gates).sigmoid_()
+            tanh_(candidate.addcmul_(reset, recalled.addmm_(memory, to_held)))
+            torch.lerp(candidate, memory, keep, out=output)
+            memory = output if (waiting := waits[time]) is None else torch.where(waiting, memory, output)
     return outputs, gates, new, held, torch.cat(memories)
 
 
@@ -105,15 +107,16 @@ def _sums_gradient(
 
     carried = new.new_zeros(counts[0], size)  # the gradient of the memory after a step
     parts = (each.split(counts) for each in (gradient, slopes, slopes.flatten(1)[:, size:], keep))
-    for time, (given, slope, by_memory, kept_share) in reversed(list(enumerate(zip(*parts, strict=True)))):
-        own = carried[: counts[time]]
-        passed = None if (waiting := waits[time]) is None else own * waiting
-        slope.mul_((own if passed is None else own.sub_(passed)).add_(given).unsqueeze(1))
-        own.mul_(kept_share).addmm_(by_memory, weight)
-        if passed is not None:
-            own.add_(passed)
-        if (restarts := firsts[time]) is not None:
-            own.masked_fill_(restarts, 0)
+    with products_of(0):  # they are small, and of many shapes
+        for time, (given, slope, by_memory, kept_share) in reversed(list(enumerate(zip(*parts, strict=True)))):
+            own = carried[: counts[time]]
+            passed = None if (waiting := waits[time]) is None else own * waiting
+            slope.mul_((own if passed is None else own.sub_(passed)).add_(given).unsqueeze(1))
+            own.mul_(kept_share).addmm_(by_memory, weight)
+            if passed is not None:
+                own.add_(passed)
+            if (restarts := firsts[time]) is not None:
+                own.masked_fill_(restarts, 0)
     return slopes.flatten(1)
 
 

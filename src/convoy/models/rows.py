@@ -13,6 +13,7 @@ from convoy_envs.trees import Tree
 ROWS_AT_ONCE = 8192  # larger layers leave the CPU's cache, and the system maps their memory anew at each step
 WORTH_SKIPPING = 0.1  # the share of empty slots that repays selecting the others
 WORTH_SKIPPING_COMPILED = 0.2
+ROW_COUNTS = 32  # that a selection can have, since `products.py` prepares each new shape
 
 _compiled_code_skips = False
 
@@ -47,9 +48,17 @@ def within_the_cache(function: Callable[..., Tensor], alive: Tensor, *inputs: Tr
 
 
 def rows_of(present: Tensor) -> Rows | None:
-    """The entries that are `present` [..., n], or None where computing all of them is quicker."""
-    if not (may_read(present) or _compiled_code_skips):
-        return None
+    """The entries that are `present` [..., n] and a few more, or None where computing all of them is quicker."""
+    return _rows(filled_up(present.flatten()).view_as(present)) if may_read(present) or _compiled_code_skips else None
+
+
+def filled_up(present: Tensor) -> Tensor:
+    """`present` [..., R], with the first absent entries set too, until all have one count out of `ROW_COUNTS`."""
+    count, unit = present.sum(-1, keepdim=True), max(present.shape[-1] // ROW_COUNTS, 1)
+    return present | ((~present).cumsum(-1) <= (count.max() + unit - 1) // unit * unit - count)
+
+
+def _rows(present: Tensor) -> Rows | None:
     places = present.flatten().nonzero().squeeze(1)
     pays = not may_read(present) or 0 < len(places) < (1 - WORTH_SKIPPING) * present.numel()
     return Rows(places, present.shape) if pays else None
@@ -67,9 +76,5 @@ def skipping_if_many_are_absent(alive: Tensor) -> Iterator[None]:
 
 
 def equal_rows_of(present: Tensor) -> Rows | None:
-    """As `rows_of`, for [P, ..., n], and with as many for each of the P: some that are absent fill up."""
-    if not may_read(present):
-        return None
-    by_policy = present.flatten(1)
-    count = by_policy.sum(1, keepdim=True)  # [P, 1]
-    return rows_of((by_policy | ((~by_policy).cumsum(1) <= count.max() - count)).view(present.shape))
+    """As `rows_of`, for [P, ..., n], and with as many for each of the P."""
+    return _rows(filled_up(present.flatten(1)).view_as(present)) if may_read(present) else None

@@ -152,7 +152,7 @@ def _batch_bytes(config: Config, layout: Layout, shares: Shares) -> tuple[float,
         else rows / getattr(algo, "minibatches", 1)
     )
     hidden = sum(model.hidden) + 4 * model.memory
-    heads = _attention_heads(model.communication) + 2 * _attention_heads(algo.head)  # an encoder and a decoder
+    heads = _attention_heads(model.communication) + 3 * _attention_heads(algo.head)  # an encoder and a decoder of two
     numbers = sum(
         p.size * (_encoded_numbers(p, model) + sum(p.choices) + hidden + heads * p.size) for p in layout.policies
     )

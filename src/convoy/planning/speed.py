@@ -9,7 +9,7 @@ from convoy.adapters.build import EnvFactory
 from convoy.adapters.checks.probe import Findings
 from convoy.adapters.random_actions import random_controller
 from convoy.cluster.resources import Shares, spare_cores
-from convoy.config.algorithms import OffPolicyConfig, TrainerConfig
+from convoy.config.algorithms import TrainerConfig
 from convoy.config.schema import Config
 from convoy.planning.plan import Plan
 from convoy.seeds import borrowed_globals
@@ -103,11 +103,8 @@ def _compiling_may_pay(plan: Plan, found: Findings) -> bool:
         return False
     if algo.whole_episodes and not config.cluster.gpus_per_learner:  # eager code skips the padding, which may grow
         return False
-    if isinstance(algo, OffPolicyConfig):
-        steps, rows = algo.updates, algo.updates * algo.minibatch_size * algo.sequence_steps(shares.steps)
-    else:
-        epochs = getattr(algo, "epochs", 1)
-        steps, rows = epochs * getattr(algo, "minibatches", 1), epochs * algo.batch_size
+    steps = getattr(algo, "updates", 1) * getattr(algo, "epochs", 1) * getattr(algo, "minibatches", 1)
+    rows = steps * algo.minibatch_steps(shares.steps, shares.num_envs)
     saved = steps * SAVED_A_GRADIENT_STEP + rows * len(found.spec.agents) * SAVED_A_ROW
     saved += found.is_tensor_game * shares.steps * SAVED_A_DEVICE_STEP
     # The code to compile grows with the policies, and on a GPU with the steps through which a GRU is unrolled.
