@@ -22,7 +22,7 @@ TASKS = {"spread": SPREAD, "peak": f"{PEAK} algo.epsilon=1 algo.warmup=0 algo.up
 
 DQN = "algo.td_lambda=0 algo.double_q=false algo.target_rate=1 algo.target_period=200 algo.standardise_rewards=false"
 QPLEX = "algo.mixer._target_=convoy.models.mixers.QPLEXMixer"
-A2C = "algo.gae_lambda=1 algo.normalise_advantages=false algo.normalise_values=false"
+A2C = "algo.minibatches=1 algo.gae_lambda=1 algo.normalise_advantages=false algo.normalise_values=false"
 STATE_ALONE = "+algo.critic.own_observation=false"
 RAW = "algo.standardise_rewards=false"
 ROWS = {  # by algorithm: its task and env steps, and the keys
@@ -31,7 +31,7 @@ ROWS = {  # by algorithm: its task and env steps, and the keys
     "happo": ("spread", 16_000, STATE_ALONE),
     "mat": ("spread", 16_000, "algo.epochs=15 algo.minibatches=1 algo.clip=0.05"),
     "maa2c": ("spread", 48_000, f"{A2C} {STATE_ALONE}"),
-    "coma": ("spread", 48_000, "algo.normalise_advantages=false algo.normalise_values=false"),
+    "coma": ("spread", 48_000, "algo.minibatches=1 algo.normalise_advantages=false algo.normalise_values=false"),
     "qmix": ("spread", 16_000, DQN),
     "qplex": ("peak", 5120, QPLEX),
     "pqn": ("spread", 32_000, RAW),

@@ -6,6 +6,8 @@ defaults: [ia2c, _self_]
 _target_: convoy.algorithms.on_policy.coma.COMA
 reward: team
 gae_lambda: 0.8 # of the critic's TD(lambda) targets
+target_rate: 1.0
+target_period: 2
 critic:
   _target_: convoy.models.counterfactual.CounterfactualCritic
-  input: state # or observations, the team's; they also stand in if the environment has no state
+  input: state # or observations, everyone's; they also stand in if the environment has no state

@@ -1,4 +1,4 @@
-# Independent A2C: one plain policy-gradient step for each small batch.
+# Independent A2C: plain policy-gradient steps, which use each sample once.
 # Needs: nothing
 # Pick it: as the simplest policy gradient baseline
 _target_: convoy.algorithms.on_policy.ppo.PPO
@@ -10,14 +10,14 @@ batch_size: 256 # env steps an iteration
 whole_episodes: false # true plays one episode in each copy instead, and learns from it as one sequence
 lag: 0 # 1 lets the runners sample the next batch during the update
 epochs: 1
-minibatches: 1
+minibatches: 4
 sequence_length: 16 # steps that a GRU is trained through
 
 gamma: 0.99
 gae_lambda: 0.9
 n_steps: null # the most rewards that a return sums before it takes the critic's value
 # These two take a number, or a schedule of [env steps, value] points.
-lr: 2e-3
+lr: 1e-3
 entropy: 0.01
 pull: 0.0 # towards a reference policy, which damps the cycles of self-play; a number or a schedule
 reference_steps: 200_000 # the reference is the policy's own running mean, over this many env steps

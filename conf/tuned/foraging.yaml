@@ -23,6 +23,8 @@ variants:
             algo: {reward: own}
           - when: {algo.name: ia2c}
             algo: {batch_size: 2048}
+          - when: {algo.name: coma} # its policy must stay random until the critic knows the other actions
+            algo: {entropy: [[0, 0.3], [2_000_000, 0.03]]}
       - when: {algo.name: pqn}
         env: {copies: 128}
         model: {hidden: [128, 128], activation: relu}
@@ -35,6 +37,8 @@ variants:
         algo: {batch_size: 1024, sequence_length: 1, minibatch_size: 512, gamma: 0.9, target_rate: 0.05, warmup: 10_000}
         stop: {env_steps: 2_000_000}
         eval: {greedy: false, every_env_steps: 200_000}
+      - when: {algo.name: iddpg} # without the penalty, the actors saturate on the young critic's errors
+        algo: {gamma: 0.8, minibatch_size: 256, score_penalty: 0.03}
   # A forager may see little, and must remember where it has looked.
   - &q_learners
     when: {env.name: foraging, algo.name: [qmix, vdn, iql]}

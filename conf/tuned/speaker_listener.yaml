@@ -7,7 +7,7 @@ variants:
   - when: {algo.name: [ppo, cc_ppo, ia2c, iddpg]}
     algo: {gamma: 0.9}
   - when: {algo.name: coma} # its policy must stay random until the critic knows the other actions
-    algo: {entropy: 0.3, minibatches: 4, lr: 1e-3}
+    algo: {entropy: 0.3}
   - when: {algo.name: pqn}
     algo: {td_lambda: 0.3}
   - when: {algo.name: [qmix, vdn, iql]}

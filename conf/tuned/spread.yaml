@@ -17,4 +17,4 @@ variants:
     model: {activation: relu}
     algo: {gamma: 0.9}
   - when: {algo.name: coma} # its policy must stay random until the critic knows the other actions
-    algo: {entropy: 0.3, minibatches: 4, lr: 1e-3}
+    algo: {entropy: 0.3}

@@ -14,7 +14,7 @@ variants:
     stop: {env_steps: 7200}
     eval: {every_env_steps: 3600}
   - when: {algo.name: ia2c}
-    algo: {batch_size: 60, minibatches: 4, gamma: 0.9, gae_lambda: 0.8}
+    algo: {batch_size: 60, lr: 2e-3, gamma: 0.9, gae_lambda: 0.8}
   - when: {algo.name: pqn}
     algo: {batch_size: 120, epochs: 4, gamma: 0.9, epsilon: [[0, 1.0], [3000, 0.03]]}
   - when: {algo.name: [isac, iddpg]}

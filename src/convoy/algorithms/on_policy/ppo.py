@@ -1,4 +1,4 @@
-"""PPO (Schulman et al. 2017). With a central critic it is CC-PPO or MAPPO, and with one plain step it is A2C.
+"""PPO (Schulman et al. 2017). With a central critic it is CC-PPO or MAPPO, and with one plain epoch it is A2C.
 
 This is the update, and ppo_loss.py is the objective. Advantages come from `OnPolicy`, as for every policy gradient.
 """
