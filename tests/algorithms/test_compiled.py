@@ -83,6 +83,28 @@ def test_a_compiled_run_gives_the_eager_runs_metrics_and_keeps_its_cache(tmp_pat
     assert list(tmp_path.glob("convoy/compiled/*/*.so"))
 
 
+@pytest.mark.slow
+def test_auto_times_both_once_and_follows_the_verdict(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr("convoy.planning.speed.COMPILE_SECONDS", 0)
+    monkeypatch.setattr("convoy.training.compile_trial.SECONDS", 0)
+    calls, compile_ = [], torch.compile
+    monkeypatch.setattr(torch, "compile", lambda it, **_: calls.append(it) or compile_(it, backend="eager"))
+
+    def run(name, choice="auto"):
+        calls.clear()
+        train(tmp_path / name, "env=two_step", f"cluster.compile={choice}")
+        return "Timing compiled code" in capsys.readouterr().out, bool(calls)
+
+    assert run("timed") == (True, True)
+    (verdict,) = tmp_path.glob("cache/gain-*.json")
+    for gain, compiles in ((0.9, False), (1.2, True)):
+        verdict.write_text(str(gain))
+        assert run(str(gain)) == (False, compiles)
+    run("eager", "false")
+    assert untimed(tmp_path / "timed") == [about(row) for row in untimed(tmp_path / "eager")], "the trial left a trace"
+
+
 @pytest.mark.parametrize(
     ("overrides", "compiles"),
     [

@@ -50,6 +50,14 @@ def test_the_other_algorithms_learn(name, overrides):
 
 
 @pytest.mark.slow
+def test_maa2c_soon_repeats_a_cue_although_its_reward_is_the_teams():
+    lab = Lab("env=custom", "env.factory=toy_envs.cues.Cues", "algo=maa2c")
+    while lab.env_steps < 14_000:
+        lab.iterate()
+    assert 25 * lab.sample().steps.reward.sum(-1).mean() > 0.9  # the share of right answers, while it still explores
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["ppo", "cc_ppo", "iql", "qmix"])
 def test_the_unit_of_rewards_does_not_change_the_curve(algo):
     exploring = [] if "ppo" in algo else ["algo.warmup=256", "algo.epsilon=[[0,1],[1024,0.05]]"]

@@ -97,9 +97,10 @@ def test_the_same_actions_on_a_thousand_observations(trained, algo, model, actio
     [
         toy("unequal", "wrappers=pad", "model.encoder._target_=toy_envs.showcase.OwnEncoder"),
         toy("unlike"),
+        toy("parallel", "model=gru", "model.last_action=true", "algo.lr=0.03"),
         ("env=custom", "env.factory=toy_envs.showcase.nested", "eval.episodes=0"),
     ],
-    ids=["padding and an own encoder", "unlike agents", "nested spaces with an image"],
+    ids=["padding and an own encoder", "unlike agents", "the last action", "nested spaces with an image"],
 )
 def test_other_spaces(trained, overrides):
     compare(trained(*overrides), 100)

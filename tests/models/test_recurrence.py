@@ -21,7 +21,7 @@ def test_outputs_and_gradients_are_those_of_the_plain_loop(seed, is_ragged):
     rows, counts = packed(Rows(needed.flatten().nonzero()[:, 0], needed.shape))
     assert (sum(counts) < STEPS * SEQUENCES) == is_ragged
 
-    ours = rows.put(unrolled(cell, *map(rows.take, (inputs, recorded, first, acting)), counts))
+    ours = rows.put(unrolled(cell, rows.take(inputs), counts, *map(rows.take, (recorded, first, acting))))
     plain = stepped(cell, inputs, recorded, first, acting)
     torch.testing.assert_close(ours[needed], plain[needed])
     gradients = (torch.autograd.grad((it * worth)[needed].sum(), [inputs, *cell.parameters()]) for it in (ours, plain))

@@ -123,7 +123,7 @@ def test_each_policy_gets_as_many_rows_and_all_of_its_own():
 
 
 def test_tanh_and_its_gradient(monkeypatch):
-    monkeypatch.setattr("convoy.models.layers.SLOW_TANH", True)
+    monkeypatch.setattr("convoy.models.layers.IS_AMD", True)
     values = torch.cat([torch.linspace(-20, 20, 10_001), torch.tensor([-1e30, 1e30])]).requires_grad_()
     result, exact = Tanh()(values), values.double().tanh()
     result.sum().backward()

@@ -143,7 +143,8 @@ class Trainer(nn.Module):
     def optimise(self, terms: Mapping[str, Tensor], env_steps: int, optimiser: str = MAIN) -> dict[str, Tensor]:
         """One gradient step on `terms["loss"]`. Returns the metrics to log, as NAME/KEY for an added optimiser."""
         names = [optimiser, *self._steps_with.get(optimiser, ())]
-        chosen, metrics = [self.named_optimisers[name] for name in names], {}
+        chosen = [self.named_optimisers[name] for name in names]
+        metrics: dict[str, Tensor] = {}
         backward(terms, chosen)
         for name, each in zip(names, chosen, strict=True):
             own = each.apply(terms, each.config.lr(env_steps))

@@ -87,7 +87,7 @@ class Optimiser:
             return
         # `Adam.step` takes several times as long to gather and check these as the kernel does on a small network.
         first, second = self.adam.defaults["betas"]
-        settings = {"eps": self.config.adam_epsilon, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
+        settings: Any = {"eps": self.config.adam_epsilon, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
         torch._foreach_add_(self._arguments[-1], 1)
         torch._fused_adam_(*self._arguments, lr=lr, beta1=first, beta2=second, **settings)
 

@@ -1,7 +1,7 @@
 """A stretch of experience from several copies of an environment, and the ways to cut and join it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -76,9 +76,11 @@ class Rollout(NamedTuple):
         obs, steps = self.frames, self.steps
         going = torch.nn.functional.pad(steps.episode_end.cumsum(0), (0, 0, 1, 0)) == 0  # [T + 1, E]
         obs = obs._replace(**{name: getattr(obs, name) & going[..., None] for name in ("alive", "acting", "first")})
-        cleared = ("reward", "terminated", "truncated", "episode_end")
-        steps = steps._replace(**{name: masked(going[:-1], getattr(steps, name)) for name in cleared})
-        steps = steps._replace(last_row=torch.where(going[:-1], steps.last_row, NO_LAST), carried=~going[:-1])
+        names = "reward", "terminated", "truncated", "episode_end"
+        cleared: dict[str, Any] = {name: masked(going[:-1], getattr(steps, name)) for name in names}
+        steps = steps._replace(
+            **cleared, last_row=torch.where(going[:-1], steps.last_row, NO_LAST), carried=~going[:-1]
+        )
         return with_own_last(obs, steps, self.last)
 
     def at_last(self, values: Tensor) -> Tensor:

@@ -14,9 +14,6 @@ HIDDEN_GAIN = math.sqrt(2)
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
-# PyTorch's tanh is Intel's. On AMD's processors it is twice as slow as the detour below; on Intel's, twice as fast.
-SLOW_TANH = IS_AMD
-
 
 class Tanh(nn.Tanh):
     """Where it is quicker, as 2 sigmoid(2x) - 1, which is exact to 2e-7."""
@@ -33,7 +30,8 @@ def tanh_(values: Tensor) -> Tensor:
 
 
 def _takes_the_detour(values: Tensor) -> bool:
-    return SLOW_TANH and may_read(values) and values.numel() >= 4096 and values.dtype == torch.float32
+    """PyTorch's tanh is Intel's. On AMD's processors it is twice as slow as ours; on Intel's, twice as fast."""
+    return IS_AMD and may_read(values) and values.numel() >= 4096 and values.dtype == torch.float32
 
 
 def _quick_tanh(values: Tensor, out: Tensor | None = None) -> Tensor:

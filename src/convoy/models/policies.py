@@ -84,18 +84,20 @@ class Actor(nn.Module):
         If `rows` is given, only those rows are computed, and the other scores are meaningless.
         """
         counts = [acting[0].numel()] * len(acting)
-        if is_packed := self.gru is not None and rows is not None and may_read(acting):
-            rows, counts = packed(rows)  # type: ignore[arg-type]
+        is_packed = self.gru is not None and may_read(acting)
+        if rows is not None and is_packed:
+            rows, counts = packed(rows)
         features = self.body(obs, self._context(recorded), rows, acting)
         if self.gru is None:
             return self._scored(obs, features, acting, rows)
         inputs = self._of_the_gru(recorded), first, acting
         if rows is not None and is_packed:
-            return self._scored(obs, unrolled(self.gru, features, *map(rows.take, inputs), counts), acting, rows)
+            return self._scored(obs, unrolled(self.gru, features, counts, *map(rows.take, inputs)), acting, rows)
         features = features if rows is None else rows.put(features)
         if not acting.is_cpu:
             return self._scored(obs, stepped(self.gru, features, *inputs), acting)
-        outputs = unrolled(self.gru, *(each.flatten(0, acting.ndim - 1) for each in (features, *inputs)), counts)
+        features, *flat = (each.flatten(0, acting.ndim - 1) for each in (features, *inputs))
+        outputs = unrolled(self.gru, features, counts, *flat)
         return self._scored(obs, outputs.unflatten(0, acting.shape), acting)
 
     def legal(self, mask: Tensor, acting: Tensor) -> Tensor:

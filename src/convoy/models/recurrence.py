@@ -36,7 +36,7 @@ def packed(needed: Rows) -> tuple[Rows, list[int]]:
 
 
 def unrolled(
-    cell: nn.GRUCell, inputs: Tensor, recorded: Tensor, first: Tensor, acting: Tensor, counts: list[int]
+    cell: nn.GRUCell, inputs: Tensor, counts: list[int], recorded: Tensor, first: Tensor, acting: Tensor
 ) -> Tensor:
     """As `stepped`, for packed rows: from `inputs` [R, I], `recorded` [R, M] and flags [R], the outputs [R, M]."""
     weights = cell.weight_ih, cell.bias_ih, cell.weight_hh, cell.bias_hh

@@ -36,7 +36,7 @@ class ValueScales(nn.ModuleList):
         self, returns: Tensor, valued: Tensor, critic: nn.Module, over_learners: SumOverLearners, *others: nn.Module
     ) -> None:
         """Take in `returns` [T, E, N] where `valued`, and change the critics' last layers so that their values stay."""
-        by_critic = [getattr(each, "output_layers", list)() for each in (critic, *others)]
+        by_critic: list[list[nn.Linear]] = [getattr(each, "output_layers", list)() for each in (critic, *others)]
         for policy, (moments, span) in enumerate(self._by_policy()):
             was_known, centre, scale = moments.varies, moments.centre.clone(), moments.scale.clone()
             moments.update(returns[..., span].flatten(), valued[..., span].flatten(), over_learners)

@@ -29,6 +29,15 @@ def test_the_loss_of_a2c_has_no_ratio_and_no_clipping():
     assert torch.autograd.grad(terms["loss"], log_prob)[0].tolist() == [-1, 0.5]
 
 
+def test_comas_returns_come_from_a_copy_of_its_critic_that_is_renewed_every_other_iteration():
+    lab, is_renewed = Lab("experiment=debug", "env=two_step", "algo=coma"), []
+    for _ in range(4):
+        lab.iterate()
+        weights = (it.output_layers()[0].weight for it in (lab.trainer.critic, lab.trainer.target_critic))
+        is_renewed.append(torch.equal(*weights))
+    assert is_renewed == [False, True, False, True]
+
+
 def test_comas_baseline_averages_over_the_own_legal_actions_and_keeps_the_teammates():
     trainer = trainer_for(simple_spec(2, 3), "algo=coma", "model.normalise_observations=false")
     matrix.start_at(trainer, [0.5, 0.3, 0.2])

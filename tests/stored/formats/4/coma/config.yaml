@@ -2,7 +2,7 @@ format: 4
 first_format: 4
 mode: train
 seed: 0
-run_dir: /tmp/tmplnlz6kqb
+run_dir: /tmp/tmpyzs5bcdr
 init_from: null
 force: false
 trust: false
@@ -36,15 +36,18 @@ algo:
   reward: team
   sequence_length: 16
   gamma: 0.99
-  lr: 0.002
+  lr: 0.001
   max_grad_norm: 0.5
   max_bad_updates: 20
+  adam_epsilon: 1.0e-05
+  whole_episodes: false
+  standardise_rewards: false
   lag: 0
   head: null
   loss:
     _target_: convoy.algorithms.on_policy.ppo_loss.PolicyGradientLoss
   epochs: 1
-  minibatches: 1
+  minibatches: 4
   gae_lambda: 0.8
   normalise_values: true
   critic:
@@ -52,6 +55,11 @@ algo:
     input: state
   pull: 0.0
   reference_steps: 200000
+  n_steps: null
+  normalise_advantages: true
+  critic_lr: null
+  target_rate: 1.0
+  target_period: 2
   entropy: 0.01
   value_weight: 0.5
   huber_delta: 10.0
@@ -69,6 +77,8 @@ model:
   policy:
     _target_: convoy.models.policies.Actor
   layer_norm: false
+  init: orthogonal
+  last_action: false
   communication:
     _target_: convoy.models.communication.Attention
     heads: 4
@@ -120,6 +130,7 @@ eval:
   greedy: auto
   opponents: null
   every_env_steps: null
+  at_start: false
   selection_episodes: 16
   max_steps: 40
   checkpoint: best
@@ -131,6 +142,7 @@ report:
   metric: null
   goal: null
   labels: {}
+  scores: []
 checkpoint:
   seconds: 120.0
   keep: 3
