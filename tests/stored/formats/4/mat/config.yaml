@@ -2,7 +2,7 @@ format: 4
 first_format: 4
 mode: train
 seed: 0
-run_dir: /tmp/tmpzbsnaoe6
+run_dir: /tmp/tmpzmalouvr
 init_from: null
 force: false
 trust: false
@@ -30,18 +30,21 @@ grouping:
   train: null
 algo:
   name: mat
-  _target_: convoy.algorithms.on_policy.ppo.PPO
+  _target_: convoy.algorithms.on_policy.mat.MAT
   _schema_: convoy.config.algorithms.PPOConfig
   batch_size: 16
   reward: team
   sequence_length: 16
   gamma: 0.99
-  lr: 0.001
+  lr: 0.0005
   max_grad_norm: 0.5
   max_bad_updates: 20
+  adam_epsilon: 1.0e-05
+  whole_episodes: false
+  standardise_rewards: false
   lag: 0
   head:
-    _target_: convoy.models.transformer_head.TransformerHead
+    _target_: convoy.models.transformer_head.MATHead
     heads: 1
     layers: 1
   loss:
@@ -51,11 +54,16 @@ algo:
   gae_lambda: 0.9
   normalise_values: true
   critic:
-    _target_: convoy.models.critics.CentralCritic
-    input: state
+    _target_: convoy.algorithms.on_policy.mat.critic
+    input: encoder
     other_actions: false
   pull: 0.0
   reference_steps: 200000
+  n_steps: null
+  normalise_advantages: true
+  critic_lr: null
+  target_rate: null
+  target_period: 1
   entropy: 0.01
   value_weight: 0.5
   huber_delta: 10.0
@@ -74,6 +82,8 @@ model:
   policy:
     _target_: convoy.models.policies.Actor
   layer_norm: false
+  init: orthogonal
+  last_action: false
   communication:
     _target_: convoy.models.communication.MessagePassing
     layers: 1
@@ -124,6 +134,7 @@ eval:
   greedy: auto
   opponents: null
   every_env_steps: null
+  at_start: false
   selection_episodes: 16
   max_steps: 40
   checkpoint: best
@@ -135,6 +146,7 @@ report:
   metric: null
   goal: null
   labels: {}
+  scores: []
 checkpoint:
   seconds: 120.0
   keep: 3

@@ -2,7 +2,7 @@ format: 4
 first_format: 4
 mode: train
 seed: 0
-run_dir: /tmp/tmpfx08j_zy
+run_dir: /tmp/tmp8fh9kk47
 init_from: null
 force: false
 trust: false
@@ -42,6 +42,9 @@ algo:
     - 0.0002
   max_grad_norm: 0.5
   max_bad_updates: 20
+  adam_epsilon: 1.0e-05
+  whole_episodes: false
+  standardise_rewards: false
   lag: 0
   head: null
   loss:
@@ -54,6 +57,11 @@ algo:
     _target_: convoy.models.critics.LocalCritic
   pull: 0.3
   reference_steps: 1000000
+  n_steps: null
+  normalise_advantages: true
+  critic_lr: null
+  target_rate: null
+  target_period: 1
   entropy:
   - - 0.0
     - 0.3
@@ -76,6 +84,8 @@ model:
   policy:
     _target_: convoy.models.policies.Actor
   layer_norm: false
+  init: orthogonal
+  last_action: false
   communication: null
 opponents:
   name: pool
@@ -124,6 +134,7 @@ eval:
   greedy: false
   opponents: null
   every_env_steps: null
+  at_start: false
   selection_episodes: 200
   max_steps: 40
   checkpoint: best
@@ -135,6 +146,7 @@ report:
   metric: null
   goal: null
   labels: {}
+  scores: []
 checkpoint:
   seconds: 120.0
   keep: 3

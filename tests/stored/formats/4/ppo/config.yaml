@@ -2,7 +2,7 @@ format: 4
 first_format: 4
 mode: train
 seed: 0
-run_dir: /tmp/tmptzriozrw
+run_dir: /tmp/tmplswga1g5
 init_from: null
 force: false
 trust: false
@@ -39,6 +39,9 @@ algo:
   lr: 0.001
   max_grad_norm: 0.5
   max_bad_updates: 20
+  adam_epsilon: 1.0e-05
+  whole_episodes: false
+  standardise_rewards: false
   lag: 0
   head: null
   loss:
@@ -51,6 +54,11 @@ algo:
     _target_: convoy.models.critics.LocalCritic
   pull: 0.0
   reference_steps: 200000
+  n_steps: null
+  normalise_advantages: true
+  critic_lr: null
+  target_rate: null
+  target_period: 1
   entropy: 0.01
   value_weight: 0.5
   huber_delta: 10.0
@@ -69,6 +77,8 @@ model:
   policy:
     _target_: convoy.models.policies.Actor
   layer_norm: false
+  init: orthogonal
+  last_action: false
   communication: null
 opponents:
   name: self
@@ -117,6 +127,7 @@ eval:
   greedy: auto
   opponents: null
   every_env_steps: null
+  at_start: false
   selection_episodes: 16
   max_steps: 40
   checkpoint: best
@@ -128,6 +139,7 @@ report:
   metric: null
   goal: null
   labels: {}
+  scores: []
 checkpoint:
   seconds: 120.0
   keep: 3
