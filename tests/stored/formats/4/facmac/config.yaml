@@ -2,7 +2,7 @@ format: 4
 first_format: 4
 mode: train
 seed: 0
-run_dir: /tmp/tmp2d3ua2w6
+run_dir: /tmp/tmpfvwz34i9
 init_from: null
 force: false
 trust: false
@@ -42,12 +42,14 @@ algo:
   lr: 0.002
   max_grad_norm: 10.0
   max_bad_updates: 20
+  adam_epsilon: 1.0e-05
+  whole_episodes: false
+  standardise_rewards: true
   lag: 0
   head:
     _target_: convoy.models.off_policy_heads.DeterministicHead
   loss:
     _target_: convoy.algorithms.off_policy.q_loss.SquaredError
-  standardise_rewards: true
   updates: 2
   minibatch_size: 32
   replay_size: 1024
@@ -57,7 +59,7 @@ algo:
   target_rate: 0.03
   actor_lr: 0.001
   critic:
-    _target_: convoy.models.counterfactual.CounterfactualCritic
+    _target_: convoy.models.counterfactual.ActionInputCritic
     input: own
   critics: 1
   policy_delay: 1
@@ -86,6 +88,8 @@ model:
   policy:
     _target_: convoy.models.policies.Actor
   layer_norm: false
+  init: orthogonal
+  last_action: false
   communication: null
 opponents:
   name: self
@@ -134,6 +138,7 @@ eval:
   greedy: true
   opponents: null
   every_env_steps: null
+  at_start: false
   selection_episodes: 16
   max_steps: 40
   checkpoint: best
@@ -145,6 +150,7 @@ report:
   metric: null
   goal: null
   labels: {}
+  scores: []
 checkpoint:
   seconds: 120.0
   keep: 3

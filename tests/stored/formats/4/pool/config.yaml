@@ -1,8 +1,8 @@
 format: 4
 first_format: 4
 mode: train
-seed: 0
-run_dir: /tmp/tmp8fh9kk47
+seed: 1
+run_dir: /tmp/tmp09b6ytzp
 init_from: null
 force: false
 trust: false

@@ -2,7 +2,7 @@ format: 4
 first_format: 4
 mode: train
 seed: 0
-run_dir: /tmp/tmphseld1y3
+run_dir: /tmp/tmpi317th6t
 init_from: null
 force: false
 trust: false
@@ -39,11 +39,13 @@ algo:
   lr: 0.001
   max_grad_norm: 10.0
   max_bad_updates: 20
+  adam_epsilon: 1.0e-05
+  whole_episodes: false
+  standardise_rewards: true
   lag: 0
   head: null
   loss:
     _target_: convoy.algorithms.off_policy.q_loss.SquaredError
-  standardise_rewards: true
   updates: 2
   minibatch_size: 32
   replay_size: 1024
@@ -77,6 +79,8 @@ model:
   policy:
     _target_: convoy.models.policies.Actor
   layer_norm: false
+  init: orthogonal
+  last_action: false
   communication: null
 opponents:
   name: self
@@ -125,6 +129,7 @@ eval:
   greedy: true
   opponents: null
   every_env_steps: null
+  at_start: false
   selection_episodes: 16
   max_steps: 40
   checkpoint: best
@@ -136,6 +141,7 @@ report:
   metric: null
   goal: null
   labels: {}
+  scores: []
 checkpoint:
   seconds: 120.0
   keep: 3

@@ -2,7 +2,7 @@ format: 4
 first_format: 4
 mode: train
 seed: 0
-run_dir: /tmp/tmp09o4gllh
+run_dir: /tmp/tmplmqwn24z
 init_from: null
 force: false
 trust: false
@@ -77,6 +77,9 @@ algo:
     - 0.0001
   max_grad_norm: 0.5
   max_bad_updates: 20
+  adam_epsilon: 1.0e-05
+  whole_episodes: false
+  standardise_rewards: false
   lag: 0
   head: null
   loss:
@@ -89,6 +92,11 @@ algo:
     _target_: convoy.models.critics.LocalCritic
   pull: 0.0
   reference_steps: 200000
+  n_steps: null
+  normalise_advantages: true
+  critic_lr: null
+  target_rate: null
+  target_period: 1
   entropy: 0.003
   value_weight: 0.5
   huber_delta: 10.0
@@ -107,6 +115,8 @@ model:
   policy:
     _target_: convoy.models.policies.Actor
   layer_norm: false
+  init: orthogonal
+  last_action: false
   communication: null
 opponents:
   name: self
@@ -155,6 +165,7 @@ eval:
   greedy: true
   opponents: null
   every_env_steps: null
+  at_start: false
   selection_episodes: 2
   max_steps: 40
   checkpoint: best
@@ -166,6 +177,7 @@ report:
   metric: null
   goal: null
   labels: {}
+  scores: []
 checkpoint:
   seconds: 120.0
   keep: 3
