@@ -4,7 +4,7 @@
 runners: null
 learners: 0 # processes that update, data-parallel; 0 updates in the driver
 threads: 1 # PyTorch's, in each learner; more pay only for large networks
-compile: auto # true or false; auto compiles the networks if the run is long enough to gain
+compile: auto # true or false; auto times both in a long run, and takes the quicker
 precision: float32 # or bfloat16, in the hidden layers of an update, which pays for large networks
 device: ${device_for:${.gpus_per_learner}} # of the updates: cpu, cuda or cuda:N. This is cuda if the next key is above 0.
 gpus_per_learner: 0 # with a GPU as the device, 0 is a whole one

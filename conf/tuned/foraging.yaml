@@ -1,6 +1,6 @@
 # One set for all maps. Food is soon reached or not at all, so the horizons are short.
 variants:
-  - when: {env.name: foraging}
+  - when: {env.name: foraging, env._target_: convoy_envs.*} # not a user's own of that name
     eval: {episodes: 1024, selection_episodes: 512}
     variants:
       # From its own share an agent finds the foods much sooner. The entropy keeps it from only racing the others for them.
@@ -41,7 +41,7 @@ variants:
         algo: {gamma: 0.8, minibatch_size: 256, score_penalty: 0.03}
   # A forager may see little, and must remember where it has looked.
   - &q_learners
-    when: {env.name: foraging, algo.name: [qmix, vdn, iql]}
+    when: {env.name: foraging, env._target_: convoy_envs.*, algo.name: [qmix, vdn, iql]}
     model: {hidden: [64], memory: 64, activation: relu}
     algo:
       batch_size: 1280

@@ -93,3 +93,15 @@ def test_any_environment_can_name_its_paths_and_ids(own_conf):
     own_conf("env/maze.yaml", f"# Paths as typed: kwargs.level\n# Ids as typed: kwargs.doors, kwargs.keys\n{text}")
     assert convoy.compose(*typed).env.kwargs == {"level": "1.10", "doors": ["1_2"], "size": 12}
     assert convoy.compose("env=maze").env.kwargs == {"level": "2.50"}
+
+
+@pytest.mark.parametrize("env", ["foraging", "warehouse"])
+def test_the_grids_have_settings_for_every_family_which_an_own_environment_of_their_name_does_not_get(env):
+    for algo in ("ippo", "mappo", "coma", "pqn", "iql", "qplex", "qmix", "hasac", "matd3"):
+        tuned, plain = (convoy.compose(f"env={env}", f"algo={algo}", f"use_tuned={it}") for it in (True, False))
+        assert tuned.algo.gamma < plain.algo.gamma
+    assert (
+        convoy.compose(f"env={env}", "env._target_=toy_envs.cues.Cues").algo == convoy.compose("use_tuned=false").algo
+    )
+    rewards = {it: convoy.compose(f"env={env}", f"algo={it}").algo.reward for it in ("mappo", "maa2c", "happo", "qmix")}
+    assert rewards == {"mappo": "own", "maa2c": "own", "happo": "team", "qmix": "team"}

@@ -1,5 +1,5 @@
 # One set for all maps. A first delivery is rare, and a robot learns most from its own.
-when: {env.name: warehouse}
+when: {env.name: warehouse, env._target_: convoy_envs.*} # not a user's own of that name
 env: {copies: 64}
 model: {hidden: [128, 128], activation: relu}
 eval: {episodes: 128, selection_episodes: 64, every_env_steps: 1_000_000}
