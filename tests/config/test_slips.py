@@ -75,16 +75,17 @@ def test_a_slip_in_an_experiment_is_refused(text, said, own_conf, capsys):
 @pytest.mark.slow
 def test_the_check_neither_builds_networks_that_would_not_fit_nor_imports_ray():
     code = (
-        "import resource, sys; from convoy import cli;"
+        "import re, sys; from convoy import cli;"
         "large = cli.main(['mode=check', 'model=gru', 'model.memory=16384', 'limits.memory_gb=1']);"
         "usual = cli.main(['mode=check']);"
-        "print(large, usual, 'ray' in sys.modules, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)"
+        "peak = re.search('VmHWM:(.*)kB', open('/proc/self/status').read())[1];"  # ru_maxrss would count pytest's too
+        "print(large, usual, 'ray' in sys.modules, int(peak) / 2**20)"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     *outcomes, peak = done.stdout.split()[-4:]
     assert outcomes == ["2", "0", "False"]
     assert "Lower model.hidden or model.memory" in done.stderr
-    assert float(peak) < 2.5  # GiB, with what a child inherits; the GRU's weights alone are 3
+    assert float(peak) < 1.5  # GiB; the GRU's weights alone are 3
 
 
 @pytest.mark.parametrize("group", ["experiment", "tuned", "algo"])

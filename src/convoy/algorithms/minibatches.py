@@ -14,6 +14,7 @@ from convoy.config.schema import ModelConfig
 from convoy.data.batches import TrainBatch, may_read
 from convoy.data.layout import Layout
 from convoy.data.rollout import cut
+from convoy.models.rows import filled_up
 from convoy_envs.trees import map_tree
 
 
@@ -57,8 +58,8 @@ class MinibatchTrainer(Trainer):
             yield part
 
     def _without_padding(self, batch: TrainBatch) -> TrainBatch:
-        """Just the sequences [L, B] that have something to learn from, where their number may vary."""
+        """The sequences [L, B] that have something to learn from and a few more, where their number may vary."""
         if not self.config.whole_episodes or self.compiled.enabled or not may_read(batch.valued):
             return batch
-        columns = batch.valued.any(-1).any(0).nonzero()[:, 0]
+        columns = filled_up(batch.valued.any(-1).any(0)).nonzero()[:, 0]
         return map_tree(partial(torch.index_select, dim=1, index=columns), batch) if len(columns) else batch

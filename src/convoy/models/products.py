@@ -4,6 +4,7 @@ PyTorch's default is Intel's MKL, which leaves AVX-512 unused on AMD's processor
 large matrices. But it is slower on small ones, and takes a millisecond to prepare each new shape.
 """
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
@@ -13,6 +14,9 @@ import torch
 
 IS_AMD = "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
 LARGE = 2**22  # multiplications in a product
+
+if IS_AMD:  # each prepared shape holds half a megabyte, and 1,024 would be kept
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "320")
 
 _SETTINGS: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
 

@@ -13,7 +13,7 @@ from convoy_envs.trees import Tree
 ROWS_AT_ONCE = 8192  # larger layers leave the CPU's cache, and the system maps their memory anew at each step
 WORTH_SKIPPING = 0.1  # the share of empty slots that repays selecting the others
 WORTH_SKIPPING_COMPILED = 0.2
-ROW_COUNTS = 32  # that a selection can have, since `products.py` prepares each new shape
+ROW_COUNTS = 16  # that a selection can have, since `products.py` prepares each new shape
 
 _compiled_code_skips = False
 

@@ -151,7 +151,7 @@ def show_columns(labels: Sequence[str], columns: Sequence[Sequence[str]]) -> Non
 def with_margin(value: float | None, interval: Sequence[float] | None) -> str:
     """Such as `24.61 ±0.38`."""
     radius = (interval[1] - interval[0]) / 2 if interval else 0
-    if value is None or radius <= 1e-9 * abs(value):
+    if value is None or radius <= 1e-7 * abs(value):  # the rounding of rewards in float32
         return _number(value)
     decimals = max(0, 1 - math.floor(math.log10(radius)))  # two digits of the margin
     sign = "±" if _console().encoding.startswith("utf") else "+-"

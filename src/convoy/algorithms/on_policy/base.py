@@ -20,6 +20,7 @@ from convoy.data.rollout import Rollout, Steps
 from convoy.data.timeline import Timeline
 from convoy.models.normalisers import SumOverLearners
 from convoy.models.policies import Actors
+from convoy.models.products import products_of
 from convoy.models.reward_scale import RewardScale
 from convoy.models.value_scales import ValueScales
 from convoy_envs.refusal import Refusal
@@ -134,7 +135,8 @@ class OnPolicy(MinibatchTrainer):
         value = self.in_parts(value_of, self.without_those_who_wait(obs.at(slice(-1))), rollout.steps.action)
         at_the_cut = torch.zeros_like(value[0]) if self.config.whole_episodes else value_of(obs.at(-1))
         value = torch.cat([value, at_the_cut[None]])
-        last_value = rollout.at_last(value_of(self.normalised(rollout.last)))
+        with products_of(0):  # their number keeps changing
+            last_value = rollout.at_last(value_of(self.normalised(rollout.last)))
         if not self.config.normalise_values:
             return value, last_value
         # Until a critic has the returns' scale, one steady value stands for it.
