@@ -13,6 +13,8 @@ variants:
     algo: {batch_size: 64}
   - when: {algo.name: [qmix, vdn, iql]}
     algo: {bins: 3, sequence_length: 4, td_lambda: 0.3, epsilon: [[0, 1.0], [12_000, 0.2]]}
+  - when: {algo.name: [isac, iddpg]} # neighbouring steps are too alike to fill a minibatch
+    algo: {sequence_length: 1, minibatch_size: 128}
   - when: {algo.name: iddpg} # without these, the actors saturate on the young critic's errors
     model: {layer_norm: true}
-    algo: {sequence_length: 1, minibatch_size: 128, noise: 0.6, score_penalty: 0.1}
+    algo: {noise: 0.6, score_penalty: 0.1}
