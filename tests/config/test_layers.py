@@ -105,3 +105,12 @@ def test_the_grids_have_settings_for_every_family_which_an_own_environment_of_th
     )
     rewards = {it: convoy.compose(f"env={env}", f"algo={it}").algo.reward for it in ("mappo", "maa2c", "happo", "qmix")}
     assert rewards == {"mappo": "own", "maa2c": "own", "happo": "team", "qmix": "team"}
+
+
+def test_an_experiment_can_turn_the_tuned_settings_off_under_a_condition(own_conf):
+    own_conf("experiment/plain.yaml", "when: {algo.name: qmix}\nuse_tuned: false")
+
+    def steps(*more):
+        return convoy.compose("experiment=plain", "env=two_step", *more).stop.env_steps
+
+    assert (steps("algo=qmix"), steps("algo=vdn"), steps("algo=qmix", "use_tuned=true")) == (1_000_000, 40_000, 40_000)

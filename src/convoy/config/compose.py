@@ -129,7 +129,11 @@ class _Command:
         return config
 
     def overlays(self, draft: DictConfig) -> list[Overlay]:
-        return [*tuned_for(draft), *self._matching(draft)]
+        experiment = self._matching(draft)
+        if any(it.conditions and "use_tuned" in it.values for it in experiment):  # which the draft leaves out
+            draft = draft.copy()
+            draft.use_tuned = self.layered(self.defaults, experiment).use_tuned
+        return [*tuned_for(draft), *experiment]
 
     def _matching(self, draft: DictConfig) -> list[Overlay]:
         families = families_of(draft)
