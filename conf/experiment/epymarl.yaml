@@ -36,6 +36,9 @@ variants:
     variants:
       - when: {algo.name: [ppo, cc_ppo]}
         algo: {epochs: 4, clip: 0.2}
+        variants: # an update or a loss of your own stays
+          - when: {algo._target_: convoy.algorithms.on_policy.ppo.PPO, algo.loss._target_: convoy.*.ClippedLoss}
+            algo: {loss: {_target_: convoy.algorithms.on_policy.ppo_loss.FreshAdvantageLoss}}
       - when: {algo.name: [cc_ppo, maa2c, coma]}
         algo: {critic: {own_observation: false}}
       - when: {algo.name: cc_ppo}

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from convoy.algorithms.on_policy.base import standardised
-from convoy.algorithms.on_policy.ppo_loss import ClippedLoss, PPOBatch
-from convoy.errors import Diverged
+from convoy.algorithms.on_policy.ppo_loss import ClippedLoss, FreshAdvantageLoss, PPOBatch
+from convoy.errors import Diverged, Refusal
 from harness import Lab, config_of, simple_spec, trainer_for, written_rollout
 
 
@@ -35,6 +35,18 @@ def test_the_loss_by_hand():
         },
         abs=1e-6,
     )
+
+
+def test_fresh_advantages_follow_the_critic_and_are_refused_where_they_would_drop_something():
+    value, zeros = torch.tensor([1.0, 5.0], requires_grad=True), torch.zeros(2)
+    batch = PPOBatch(zeros, zeros, zeros, torch.full((2,), 99.0), value, value_target=torch.tensor([4.0, 4.0]))
+    loss = FreshAdvantageLoss(config_of("experiment=epymarl").algo)(batch, 0)["policy_loss"]
+    assert (loss.item(), loss.requires_grad) == (-(3 - 1) / 2, False)
+    for key in ("algo.normalise_advantages=true", "algo.lag=1", "algo.pull=0.1", "algo=happo"):
+        with pytest.raises(Refusal, match="Or use"):
+            FreshAdvantageLoss(config_of("experiment=epymarl", key).algo)
+    losses = [config_of("experiment=epymarl", f"algo={it}").algo.loss.target for it in ("ippo", "mappo", "happo")]
+    assert ["Fresh" in it for it in losses] == [True, True, False]
 
 
 def test_absent_agents_do_not_move_the_advantages():

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from convoy.algorithms.losses import Mean
 from convoy.config.algorithms import A2CConfig, PPOConfig
+from convoy_envs.refusal import Refusal
 
 
 class PPOBatch(NamedTuple):
@@ -59,3 +60,21 @@ class ClippedLoss(PolicyGradientLoss):
             kl = mean(ratio - 1 - log_ratio)  # unbiased, and never negative
             clip_fraction = mean(((ratio - 1).abs() > clip).float())
         return {"policy_loss": policy_loss, "kl": kl, "clip_fraction": clip_fraction}
+
+
+class FreshAdvantageLoss(ClippedLoss):
+    """At each step, the advantage is the return less the critic's present value, as in EPyMARL."""
+
+    def __init__(self, config: PPOConfig) -> None:
+        super().__init__(config)
+        changes_them = config.normalise_advantages or config.lag or any(weight for _, weight in config.pull.root)
+        if changes_them or config.target != "convoy.algorithms.on_policy.ppo.PPO":
+            raise Refusal(
+                "FreshAdvantageLoss replaces the advantages, so it needs plain PPO with "
+                "algo.normalise_advantages=false algo.lag=0 algo.pull=0. "
+                f"Or use algo.loss._target_={__name__}.ClippedLoss."
+            )
+
+    def policy_terms(self, batch: PPOBatch, env_steps: int, mean: Mean) -> dict[str, Tensor]:
+        fresh = batch._replace(advantage=batch.value_target - batch.value.detach())
+        return super().policy_terms(fresh, env_steps, mean)
