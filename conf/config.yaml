@@ -11,10 +11,11 @@ defaults:
   - search: default
   - experiment: null
 
-mode: train # or check, eval, export, report, tournament, tune
+mode: train # or check, eval, diagnose, export, report, tournament, tune
 seed: 0
 run_dir: null # null makes a new folder in outputs/; a folder that holds a run is resumed
 init_from: null # whose policies this run starts from: a run or a checkpoint, shipped://NAME or wandb://ENTITY/PROJECT/NAME:ALIAS
+dataset: null # a Parquet file of episodes, or a folder of them, to learn from in place of sampling
 force: false # resume even though the config has changed
 trust: false # let the run open another's pickles, as RLlib's own algorithms save them; that can run any code
 shared_reward: auto # true counts a reward that all teammates are paid once; auto does so where that is known
@@ -45,6 +46,7 @@ eval:
   selection_episodes: 16 # of each of those
   max_steps: auto # an episode that is still going is scored as it stands; auto is 10,000, unless it is known to end
   checkpoint: best # for mode=eval and mode=export: best, latest, an iteration, or a checkpoint's folder
+  record: false # write the episodes to episodes.parquet, also each baseline's
   video: false # record the policy's first episode
   video_format: gif # or mp4
   video_fps: 15
@@ -55,6 +57,8 @@ report:
   goal: null # max or min; null is their checkpoint.goal, or max for the return
   labels: {} # names to show for groups and environments: report.labels.ppo=IPPO
   scores: [] # CSV files of published and earlier scores to compare with; shipped://scores is our own
+  width: two_columns # of the PDF figures; or one_column, or a number of inches
+  panels: [steps, seconds] # what curves are drawn over: env steps, seconds of training, or both
 
 checkpoint:
   seconds: 120 # between checkpoints

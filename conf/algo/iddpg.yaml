@@ -32,6 +32,7 @@ target_noise: 0.0 # on the target actors' amounts
 score_penalty: 1e-3 # on the actors' squared outputs
 critics: 1 # the lowest of their values counts in the target
 
+shaping: null # or the _target_ of a module that changes the rewards, such as convoy.algorithms.shaping.RND
 head:
   _target_: convoy.models.off_policy_heads.DeterministicHead
 mixer: null

@@ -26,10 +26,12 @@ epsilon: [[0, 1.0], [100_000, 0.05]]
 target_period: 1 # gradient steps between moves of the target network
 target_rate: 0.02 # how far it moves; 1 with a longer period is a hard update
 standardise_rewards: true # by their root mean square; centred also takes off their mean
+conservative: 0.0 # weight of CQL's penalty on actions that the data lacks; a dataset turns it on
 adam_epsilon: 1e-5
 max_grad_norm: 10.0
 max_bad_updates: 20 # non-finite ones in a row, before the run ends as diverged
 
+shaping: null # or the _target_ of a module that changes the rewards, such as convoy.algorithms.shaping.RND
 head: null # or the _target_ of another head than epsilon-greedy action values
 mixer: null
 loss:

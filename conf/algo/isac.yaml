@@ -23,6 +23,7 @@ policy_delay: 1 # updates of the critics for each of the actors
 target_period: 1 # updates between moves of the target networks
 target_rate: 0.03 # how far they move
 standardise_rewards: true # by their root mean square; centred also takes off their mean
+conservative: 0.0 # weight of CQL's penalty on actions that the data lacks; a dataset turns it on
 adam_epsilon: 1e-5
 max_grad_norm: 10.0
 max_bad_updates: 20 # non-finite ones in a row, before the run ends as diverged
@@ -32,6 +33,7 @@ target_entropy: 0.3 # for auto, the share of a uniform choice's; a number of a B
 sequential: false # true lets the agents learn in turn
 critics: 2 # the lowest of their values counts
 
+shaping: null # or the _target_ of a module that changes the rewards, such as convoy.algorithms.shaping.RND
 head:
   _target_: convoy.models.off_policy_heads.SquashedHead
 critic:

@@ -34,6 +34,7 @@ adam_epsilon: 1e-5
 max_grad_norm: 0.5
 max_bad_updates: 20 # non-finite ones in a row, before the run ends as diverged
 
+shaping: null # or the _target_ of a module that changes the rewards, such as convoy.algorithms.shaping.RND
 head: null # or the _target_ of another action distribution than categorical and normal
 critic:
   _target_: convoy.models.critics.LocalCritic

@@ -21,10 +21,12 @@ td_lambda: 0.6
 lr: 1e-3
 epsilon: [[0, 1.0], [50_000, 0.05]]
 standardise_rewards: true # by their root mean square; centred also takes off their mean
+conservative: 0.0 # weight of CQL's penalty on actions that the data lacks; a dataset turns it on
 adam_epsilon: 1e-5
 max_grad_norm: 10.0
 max_bad_updates: 20 # non-finite ones in a row, before the run ends as diverged
 
+shaping: null # or the _target_ of a module that changes the rewards, such as convoy.algorithms.shaping.RND
 head: null # or the _target_ of another head than epsilon-greedy action values
 mixer: # VDN's sum; null trains each agent's values by themselves
   _target_: convoy.models.mixers.SumMixer

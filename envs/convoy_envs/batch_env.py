@@ -138,7 +138,10 @@ class BatchEnv(ABC):
         """Apply the actions of the agents that are acting."""
 
     def baseline(self, name: str) -> Controller:
-        """A controller to compare policies with. It is requested before `reset`. Convoy supplies `random` itself."""
+        """A controller to compare policies with. It is requested before `reset`. Convoy supplies `random` itself.
+
+        If `step` will ignore its actions, give it the attribute `is_ignored = True`, and they are not recorded.
+        """
         raise Refusal(f"{type(self).__name__} has no baseline {name!r}. Take it out of env.baselines.")
 
     def exploitability(self, policy: Callable[[Step], Sequence[NDArray[Any]]]) -> float | None:

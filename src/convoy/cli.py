@@ -36,7 +36,7 @@ Exit status: 0 finished, 2 refused by a check, 1 failed, 128 + N stopped by sign
 INFO_TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 _OVERRIDE = re.compile(r"~|[^-].*=")
 # These modes start from the config that a run has saved, so nothing is composed for them.
-ON_SAVED_RUNS = {"eval": "evaluate", "export": "export", "report": "report", "tournament": "tournament"}
+ON_SAVED_RUNS = {"eval": "evaluate"} | {mode: mode for mode in ("diagnose", "export", "report", "tournament")}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -18,6 +18,8 @@ class Stream(IntEnum):
     WEIGHTS = 3
     ACTIONS = 4
     UPDATES = 5
+    FINAL_EPISODES_AFTER_LOGS = 6  # a dataset may hold the final episodes of another run with the same seed
+    DIAGNOSIS = 7
 
 
 _ROOM = 8  # for streams; a seed's remainder tells its stream

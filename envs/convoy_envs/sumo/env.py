@@ -108,7 +108,9 @@ class SumoEnv(BatchEnv):
                 f"env.baselines: SUMO has no {name!r}, nor has any signal such a program. {suggest(name, known)}"
             )
         self._gui = False  # the window is for the policy
-        return partial(self._follow_rule if name in RULES else self._run_programs, name)
+        control: Any = partial(self._follow_rule if name in RULES else self._run_programs, name)
+        control.is_ignored = name not in RULES
+        return control
 
     def prepare_evaluation(self, folder: Path | None) -> None:
         self._evaluating, self._folder = True, folder

@@ -109,8 +109,8 @@ class EnvFactory:
         """For copies with another `Place`."""
         return replace(self, place=self.place._replace(**place))
 
-    def for_evaluation(self, num_envs: int, folder: Path | None = None) -> BatchEnv:
-        env = self.batch(num_envs, state=False)
+    def for_evaluation(self, num_envs: int, folder: Path | None = None, state: bool = False) -> BatchEnv:
+        env = self.batch(num_envs, state)
         env.prepare_evaluation(folder)
         return env
 

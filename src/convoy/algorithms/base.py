@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -14,6 +14,7 @@ from convoy.algorithms.afterlife import Afterlife, paid_when_absent
 from convoy.algorithms.compiling import Compiler
 from convoy.algorithms.optimisers import Optimiser, backward
 from convoy.algorithms.process_group import ProcessGroup
+from convoy.config.components import build
 from convoy.config.schema import ModelConfig
 from convoy.config.section import Component, Schedule
 from convoy.data.batches import ObsBatch, may_read
@@ -29,7 +30,8 @@ from convoy.models.rows import skipping_if_many_are_absent
 from convoy_envs.refusal import Refusal
 
 MAIN = "main"  # the optimiser of all weights that no other has
-AFTERLIFE = "afterlife"
+AFTERLIFE, SHAPING = "afterlife", "shaping"
+SHAPING_LR = 3e-3
 UPDATES_FOR_A_READ = 8  # which makes a GPU wait
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -43,6 +45,7 @@ class Trainer(nn.Module):
     """
 
     head: ClassVar[str] = "stochastic"  # or "value"; `algo.head` replaces it
+    learns_from_sources: ClassVar[Sequence[str]] = ("env",)  # and "dataset", if it can do without its own actions
     compiled = Compiler()  # `self.compiled(function)` is compiled if the run's `cluster.compile` says so
     trains: Tensor
 
@@ -66,6 +69,9 @@ class Trainer(nn.Module):
         self._added_optimisers: dict[str, tuple[Any, set[str]]] = {}  # each one's settings, and its weights' names
         self._steps_with: dict[str, list[str]] = {}  # by optimiser, the others that descend on its losses too
         self._targets: list[tuple[nn.Module, nn.Module]] = []  # each with the network that it follows
+        self.shaping = config.shaping and build(config.shaping.model_dump(), "algo.shaping", layout, model)
+        if self.shaping is not None and list(self.shaping.parameters()):
+            self.add_optimiser(SHAPING, self.shaping, lr=SHAPING_LR)
 
     def target_of(self, network: Network) -> Network:
         """A copy that follows `network` at each `move_targets`. Assign it to the trainer, so that it is saved."""
@@ -196,17 +202,25 @@ class Trainer(nn.Module):
         """Update the networks from a rollout without padding, and return metrics to log."""
         raise NotImplementedError
 
+    def value(self, obs: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
+        """[L, B, N] the learned value of `obs` [L, B], in the rewards' own units. With a mixer it is [L, B, teams].
+
+        `obs` is not normalised. A V critic ignores each agent's own `action`.
+        """
+        raise Refusal(f"algo={self.config.name} learns no values.")
+
     def update(self, rollout: Rollout, env_steps: int) -> dict[str, float]:
         """One iteration's learning. `env_steps` were taken before `rollout`."""
         self.train()
         rollout = rollout.to(self.device).without_padding(self.layout)
-        self._notice_rewards_for_the_dead(rollout)
         # A policy gradient needs the inputs that sampling had, so its normalisers are updated afterwards.
         if not self.on_policy:
             self._update_normalisers(rollout)
+        rollout, of_shaping = self._shaped(rollout, env_steps)
+        self._notice_rewards_for_the_dead(rollout)
         rows = self.config.minibatch_steps(rollout.length, rollout.num_envs) * self.layout.size
         with skipping_if_many_are_absent(rollout.frames.alive), products_of(rows * max(self.actors.model.hidden) ** 2):
-            metrics = self.learn(rollout, env_steps)
+            metrics = self.learn(rollout, env_steps) | of_shaping
         if self.on_policy:
             self._update_normalisers(rollout)
         for name, optimiser in self.named_optimisers.items():
@@ -229,12 +243,27 @@ class Trainer(nn.Module):
         """`rollout` with what the dead are still owed in its rewards. Their critic first takes `steps` on it."""
         if self.afterlife is None:
             return rollout
-        seen = rollout._replace(frames=self.normalised(rollout.frames), last=self.normalised(rollout.last))
+        seen = self._as_seen(rollout)
         target, valued = self.afterlife.targets(seen, self.peers)
         for _ in range(steps):
             self.optimise({"loss": self.afterlife.loss(seen, target, valued, self.peers)}, env_steps, AFTERLIFE)
         reward = rollout.steps.reward + self.afterlife.to_come(seen)
         return rollout._replace(steps=rollout.steps._replace(reward=reward))
+
+    def _as_seen(self, rollout: Rollout) -> Rollout:
+        return rollout._replace(frames=self.normalised(rollout.frames), last=self.normalised(rollout.last))
+
+    def _shaped(self, rollout: Rollout, env_steps: int) -> tuple[Rollout, dict[str, float]]:
+        """With the rewards of `algo.shaping`, and its metrics."""
+        if self.shaping is None:
+            return rollout, {}
+        terms, paid = dict(self.shaping(self._as_seen(rollout), env_steps)), rollout.steps.reward
+        if getattr(reward := terms.pop("reward", None), "shape", None) != paid.shape:
+            raise Refusal(f"algo.shaping must return a dict whose reward has the rollout's shape, {list(paid.shape)}.")
+        logged = {f"{SHAPING}/{name}": it for name, it in (terms | {"change": (reward - paid).mean()}).items()}
+        if "loss" in terms and SHAPING in self.named_optimisers:
+            logged |= self.optimise(terms, env_steps, SHAPING)
+        return rollout._replace(steps=rollout.steps._replace(reward=reward.detach().float())), averaged([logged])
 
     def _notice_rewards_for_the_dead(self, rollout: Rollout) -> None:
         if self.afterlife is not None or self.config.reward != "own":  # a team's value includes them anyway

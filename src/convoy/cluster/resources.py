@@ -15,6 +15,7 @@ from convoy_envs.refusal import Refusal
 # A runner with fewer steps an iteration would spend its time on messages, and bootstrap most of its returns.
 SHORTEST_ROLLOUT = 30
 MOST_COPIES = 65_536
+COPIES_OF_A_LOG = 32
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ def local_cpus(cluster: ClusterConfig, runners: int) -> int:
 
 def share_out(config: Config, one_per_process: bool) -> Shares:
     batch, wanted, runners = config.algo.batch_size, config.env.copies, config.cluster.fixed_runners
+    if config.dataset is not None:  # the driver plays it back, which takes no simulator
+        wanted, runners, one_per_process = wanted or COPIES_OF_A_LOG, 0, False
     if one_per_process:
         shares = _one_copy_each(batch, wanted, runners, spare_cores(config.cluster))
     elif wanted is None or wanted > MOST_COPIES:

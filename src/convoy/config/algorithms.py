@@ -32,6 +32,7 @@ class TrainerConfig(AlgoConfig):
     whole_episodes: bool = False
     standardise_rewards: bool | Literal["centred"] = False
     lag: Annotated[int, Field(ge=0, le=1)] = 0
+    shaping: Component | None = None
     head: Component | None = None
     loss: Component | None = None
 
@@ -58,6 +59,13 @@ class MinibatchConfig(TrainerConfig):
         if self.minibatches > self.batch_size:
             raise ValueError(f"algo.minibatches={self.minibatches} must be at most algo.batch_size={self.batch_size}.")
         return self
+
+
+class CloningConfig(MinibatchConfig):
+    """It reads no reward."""
+
+    reward: Literal["own", "team"] = "team"
+    gamma: Share = 1.0
 
 
 class OnPolicyConfig(MinibatchConfig):
@@ -123,6 +131,7 @@ class ActionValueConfig(TDConfig):
     bins: Annotated[int, Field(ge=2, le=1000)]
     td_lambda: Share
     epsilon: Schedule
+    conservative: NonNegative = 0.0
     mixer: Component | None
     loss: Component
 
@@ -155,6 +164,7 @@ class SACConfig(ActorCriticConfig):
     temperature: Literal["auto"] | Schedule
     target_entropy: Share
     sequential: bool
+    conservative: NonNegative = 0.0
 
 
 class DDPGConfig(ActorCriticConfig):

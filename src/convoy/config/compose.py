@@ -13,7 +13,15 @@ from convoy.config.differences import differences, dotted, flattened
 from convoy.config.files import no_such_choice
 from convoy.config.loading import load_defaults
 from convoy.config.locations import GROUPS, choices, config_name
-from convoy.config.overlays import Overlay, families_of, read_experiment, read_primary, tuned_for, value_of
+from convoy.config.overlays import (
+    Overlay,
+    families_of,
+    for_a_dataset,
+    read_experiment,
+    read_primary,
+    tuned_for,
+    value_of,
+)
 from convoy.config.schema import resolved, validate
 from convoy.config.text import escaped
 from convoy_envs.refusal import Refusal
@@ -133,7 +141,7 @@ class _Command:
         if any(it.conditions and "use_tuned" in it.values for it in experiment):  # which the draft leaves out
             draft = draft.copy()
             draft.use_tuned = self.layered(self.defaults, experiment).use_tuned
-        return [*tuned_for(draft), *experiment]
+        return [*tuned_for(draft), *for_a_dataset(draft), *experiment]
 
     def _matching(self, draft: DictConfig) -> list[Overlay]:
         families = families_of(draft)

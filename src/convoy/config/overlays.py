@@ -70,6 +70,12 @@ def tuned_for(config: DictConfig) -> list[Overlay]:
     return [replace(it, values=_without(it.values, own_keys)) for it in related if it not in own] + own
 
 
+def for_a_dataset(config: DictConfig) -> list[Overlay]:
+    """What changes with `dataset`. These are defaults, so they hold without `use_tuned` too."""
+    every = (overlay for file in choices("offline").values() for overlay in _unfold(read_yaml(file), file, {}))
+    return [it for it in every if it.matches(config, families_of(config))] if value_of(config, "dataset") else []
+
+
 def _keys_set_by(group: str, names: Sequence[str]) -> dict[str, Any]:
     return {key: value for name in reversed(names) for key, value in texts_of(choices(group)[name]).items()}
 

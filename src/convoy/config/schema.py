@@ -22,7 +22,7 @@ from convoy.config.section import Component, Count, Natural, NonNegative, Positi
 from convoy.stored.read import CONFIG, StoredConfig
 from convoy_envs.refusal import Refusal
 
-Mode: TypeAlias = Literal["train", "check", "eval", "export", "report", "tournament", "tune"]
+Mode: TypeAlias = Literal["train", "check", "eval", "diagnose", "export", "report", "tournament", "tune"]
 Width: TypeAlias = Annotated[int, Field(ge=1, le=16_384)]
 
 ARTIFACT_SCHEME = "wandb://"
@@ -116,6 +116,7 @@ class EvalConfig(Section):
     selection_episodes: Annotated[int, Field(ge=1, le=1_000_000)]
     max_steps: Count | Literal["auto"]
     checkpoint: str
+    record: bool = False
     video: bool
     video_format: Literal["gif", "mp4"]
     video_fps: Annotated[int, Field(ge=1, le=50)]  # browsers slow a faster GIF down
@@ -139,8 +140,10 @@ class ReportConfig(Section):
     goal: Literal["max", "min"] | None
     labels: dict[str, str] = Field(default_factory=dict)
     scores: list[str] = Field(default_factory=list)
+    width: Literal["one_column", "two_columns"] | Annotated[float, Field(ge=2.5, le=20)] = "two_columns"
+    panels: Annotated[list[Literal["steps", "seconds"]], Field(min_length=1, max_length=2)] = ["steps", "seconds"]  # noqa: RUF012
 
-    @field_validator("scores", mode="before")
+    @field_validator("scores", "panels", mode="before")
     @classmethod
     def _as_list(cls, given: Any) -> Any:
         return [given] if isinstance(given, str) else given
@@ -175,6 +178,7 @@ class Config(Section):
     seed: Natural
     run_dir: Path | None
     init_from: Path | str | None  # a folder, or the address of a shipped policy or a W&B artifact
+    dataset: Path | None = None
     force: bool
     trust: bool = False
     shared_reward: bool | Literal["auto"] = "auto"
@@ -208,6 +212,11 @@ class Config(Section):
     @classmethod
     def _outlasting_a_ray_job(cls, folder: Path | None) -> Path | None:
         return folder and lasting(folder)
+
+    @field_validator("dataset", mode="before")
+    @classmethod
+    def _opening_from_anywhere(cls, given: Any) -> Any:
+        return (path := cls._as_path(given)) and path.absolute()
 
     @field_validator("init_from", mode="before")
     @classmethod

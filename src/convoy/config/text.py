@@ -6,7 +6,7 @@ from typing import Any
 from convoy.config.differences import within
 from convoy.config.locations import choices
 
-_PATHS = ("run_dir", "init_from", "runs", "hydra.sweep.dir", "eval.checkpoint", "eval.name")
+_PATHS = ("run_dir", "init_from", "dataset", "runs", "hydra.sweep.dir", "eval.checkpoint", "eval.name")
 _IDS = (
     *("env.id", "env.baselines", "grouping.policies", "grouping.teams", "grouping.train", "opponents.runs"),
     *("eval.opponents", "wandb.project", "wandb.entity", "wandb.group", "wandb.tags", "report.labels"),

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from convoy_envs.refusal import Refusal
-from convoy_envs.trees import Tree, choice_sizes, leaf_spaces, map_space
+from convoy_envs.trees import Tree, choice_sizes, leaf_at, leaf_spaces, map_space
 
 Array: TypeAlias = Any  # NumPy's or PyTorch's
 
@@ -46,6 +46,19 @@ class ActionCodec:
             return map_space(lambda _: tensors.pop(0), self.space)
         arrays = self.leaves(discrete.astype(np.int64), np.nan_to_num(continuous) if self.continuous else continuous)
         return map_space(lambda leaf: arrays.pop(0).astype(leaf.dtype, copy=False), self.space)
+
+    def encode(self, action: Tree) -> tuple[Array, Array]:
+        """The reverse of `decode`, in NumPy. With `bins`, a number gets the nearest."""
+        parts = [
+            leaf.reshape(*leaf.shape[:2], -1) for leaf in (leaf_at(action, it) for it, _ in leaf_spaces(self.space))
+        ]
+        none, by_leaf = parts[0][..., :0], list(zip(parts, self._forms, self.starts, strict=True))
+        discrete = np.concatenate([none, *(it - start.ravel() for it, form, start in by_leaf if not form[1])], -1)
+        numbers = np.concatenate([none, *(it for it, form, _ in by_leaf if form[1])], -1)
+        continuous = (numbers - self.centre) / np.where(self.radius > 0, self.radius, 1)
+        if self.bins:
+            return np.concatenate([discrete, ((continuous + 1) * (self.bins - 1) / 2).round()], -1), none
+        return discrete, continuous
 
     def leaves(self, discrete: Array, continuous: Array, constant: Callable[[Any], Any] = lambda it: it) -> list[Array]:
         """Each leaf of the action space, [..., *its shape], before it is cast to its dtype.

@@ -104,5 +104,7 @@ def means(episodes: Sequence[Episode], grouping: Grouping) -> dict[str, float]:
     reported = defaultdict(list)
     for episode in episodes:
         for name, value in episode.metrics.items():
-            reported[f"env/{name}" if name in (*metrics, "returns", "episodes") else name].append(value)
+            reported[f"env/{name}" if name in (*metrics, "returns", "episodes", "episode_returns") else name].append(
+                value
+            )
     return metrics | {name: float(np.mean(values)) for name, values in reported.items()}

@@ -168,6 +168,19 @@ class Layout:
             for codec, parts, unsorting in zip(self.codecs, by_kind, self._unsorting, strict=True)
         ]
 
+    def policy_actions(self, actions: Actions) -> list[NDArray[np.float32]]:
+        """The reverse of `env_actions`, in NumPy."""
+        by_kind, by_policy = [codec.encode(own) for codec, own in zip(self.codecs, actions, strict=True)], []
+        for policy in self.policies:
+            start = len(policy.choices)
+            action = np.zeros((len(by_kind[0][0]), policy.size, start + policy.continuous), np.float32)
+            for part in policy.parts:
+                discrete, continuous = (each[:, part.rows] for each in by_kind[part.kind_index])
+                action[:, part.span, : discrete.shape[-1]] = discrete
+                action[:, part.span, start : start + continuous.shape[-1]] = continuous
+            by_policy.append(action)
+        return by_policy
+
 
 def _side_by_side(*parts: Array) -> Array:
     """Along the agents' axis."""

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import count, islice
 from pathlib import Path
@@ -18,6 +18,7 @@ from convoy.cluster.signals import interruptible
 from convoy.cluster.watchdog import watchdog
 from convoy.config.schema import EvalConfig
 from convoy.data.episodes import Episode, EpisodeTracker
+from convoy.data.logs.recorder import Recorder, join_parts
 from convoy.data.seats import seated
 from convoy.evaluation.contenders import Contender
 from convoy.evaluation.video import VideoRecorder, check_recording
@@ -49,30 +50,38 @@ class Match:
     most_steps: int | None = None
     opponent: Contender | None = None  # who then takes all slots but the contender's `seats`
     seats: Sequence[int] = ()
+    first_episode: int = 0  # the place of its first seed among the evaluation's
+    with_state: bool = False
 
     def play(self) -> list[Episode]:
         """The first episode of each seed."""
         env_factory = self.env_factory if self._has_a_policy else self.env_factory.unwrapped()
-        recorder = VideoRecorder(self.folder, self.settings) if self.filmed and self.folder else None
+        camera = VideoRecorder(self.folder, self.settings) if self.filmed and self.folder else None
         with (
             watchdog(self.hang_seconds) as heartbeat,
             borrowed_globals(self.seeds),
-            closing(env_factory.for_evaluation(len(self.seeds), self.folder)) as env,
+            closing(env_factory.for_evaluation(len(self.seeds), self.folder, self.with_state)) as env,
+            self._recording(env) as recorder,
         ):
             control = self.controller(env)
             tracker = EpisodeTracker(env.copies, len(env.spec.agents), self.paid_alike)
             episodes: dict[int, Episode] = {}
             step = env.reset(self.seeds)
-            for _ in islice(count(), self.most_steps):
+            for taken in islice(count(1), self.most_steps):
                 heartbeat()
-                if recorder and 0 not in episodes:
-                    recorder.watch(env)
-                step = env.step(control(step))
+                if camera and 0 not in episodes:
+                    camera.watch(env)
+                actions = control(step)
+                if recorder:
+                    recorder.before(step, actions, are_taken=not getattr(control, "is_ignored", False))
+                step = env.step(actions)
+                if recorder:
+                    recorder.after(step, is_cut=taken == self.most_steps)
                 episodes = tracker.record(step) | episodes
                 if len(episodes) == env.copies:
                     break
-        if recorder:
-            recorder.save()
+        if camera:
+            camera.save()
         return [episodes.get(env_id) or tracker.close(env_id, {"cut_short": 1.0}) for env_id in range(env.copies)]
 
     def controller(self, env: BatchEnv) -> Controller:
@@ -86,6 +95,11 @@ class Match:
         theirs = self.opponent(env, [seed + 1 for seed in self.seeds])  # two random players must not move alike
         seats = np.isin(np.arange(len(env.spec.agents)), self.seats)[None]
         return lambda step: seated(env.spec, seats, ours(step), theirs(step))
+
+    def _recording(self, env: BatchEnv) -> AbstractContextManager[Recorder | None]:
+        if not (self.folder and self.settings.record):
+            return nullcontext()
+        return closing(Recorder(self.folder, env.spec, self.seeds, self.first_episode))
 
     @property
     def _has_a_policy(self) -> bool:
@@ -129,6 +143,8 @@ class Evaluator:
                 if done < total and time.monotonic() - printed_at >= console.SECONDS_BETWEEN_LINES:
                     printed_at = time.monotonic()
                     console.say(f"Evaluated {done} of {total} episodes ({name}).")
+            for place in {match.folder for _, match in matches if match.folder and match.settings.record}:
+                join_parts(place)
         return episodes
 
     def check_video(self) -> None:
@@ -157,6 +173,8 @@ class Evaluator:
                 filmed=on_show and config.eval.video and start == 0,
                 paid_alike=self.plan.paid_alike,
                 most_steps=self.plan.most_episode_steps,
+                first_episode=start,
+                with_state=bool(folder and config.eval.record and self.plan.spec.state_space),
             )
 
 

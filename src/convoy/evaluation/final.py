@@ -16,7 +16,6 @@ from convoy.runs.checkpoints import Checkpoint, Checkpoints
 from convoy.runs.files import FORMAT, replacing, write_json
 from convoy.runs.folder import RunFolder
 from convoy.runs.scores import difference
-from convoy.seeds import Stream, episode_seeds
 
 
 def evaluate_checkpoint(
@@ -47,7 +46,7 @@ def evaluate_checkpoint(
 def _results(evaluator: Evaluator, checkpoint: Checkpoint, folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     """The policy's, and each baseline's by name."""
     config, grouping = evaluator.plan.config, evaluator.plan.grouping
-    seeds = episode_seeds(config.seed, Stream.FINAL_EPISODES, config.eval.episodes)
+    seeds = evaluator.plan.final_seeds
     trained = Contender(checkpoint.folder, checkpoint.plays_greedily(config.eval.greedy))
     contenders = {"policy": trained} | {name: Contender(name, is_baseline=True) for name in config.env.baselines}
     episodes = evaluator.play(contenders, seeds, folder)

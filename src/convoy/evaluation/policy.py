@@ -2,8 +2,9 @@
 
 import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -20,17 +21,20 @@ from convoy.adapters.checks.faults import faults_of
 from convoy.adapters.checks.probe import probe
 from convoy.adapters.checks.values import ValueChecks
 from convoy.config.locations import SHIPPED_SCHEME, expose_user_envs
+from convoy.data.fit import misfit
 from convoy.data.keys import with_own_keys, with_saved_keys
 from convoy.errors import note
 from convoy.evaluation.evaluator import without_window
 from convoy.evaluation.reopening import replaced_by
 from convoy.evaluation.saved import acts_greedily, fits_any_shape, open_policy, run_and_checkpoint
+from convoy.evaluation.values import Values
 from convoy.planning.engine import SavedPolicy
 from convoy.runs.origin import shipped_run
+from convoy.runs.policy_files import SavedActors
 from convoy.stored import read
 from convoy_envs.batch_env import AgentId, EnvSpec, Flags, Step
 from convoy_envs.refusal import Refusal, suggest
-from convoy_envs.trees import map_tree
+from convoy_envs.trees import leaf_at, leaf_spaces, map_tree, zeros
 
 _made = itertools.count()  # environments, which may all be open at once
 
@@ -55,16 +59,22 @@ def load(
         note(doubt)
     env_factory = without_window(EnvFactory(config["env"], config["wrappers"]["stack"]))
     saved = open_policy(chosen.folder, trust)
-    return Policy(saved, env_factory, acts_greedily(stored, chosen, saved.grouping) if greedy is None else greedy)
+    greedy = acts_greedily(stored, chosen, saved.grouping) if greedy is None else greedy
+    values = partial(Values, chosen.folder, config, saved.actors, trust) if isinstance(saved, SavedActors) else None
+    return Policy(saved, env_factory, greedy, values)
 
 
 class Policy:
     """Acts in one environment. Call `reset` when an episode starts."""
 
     _met: Flags  # [N] whose memory holds this episode
+    _values: Values | None = None  # read when they are first asked for
 
-    def __init__(self, saved: SavedPolicy, env_factory: EnvFactory, greedy: bool) -> None:
-        self.saved, self._env_factory, self._greedy = saved, env_factory, greedy
+    def __init__(
+        self, saved: SavedPolicy, env_factory: EnvFactory, greedy: bool, values: Callable[[], Values] | None = None
+    ) -> None:
+        self.saved, self._env_factory, self._greedy, self._open_values = saved, env_factory, greedy, values
+        self._trained_for = saved.spec
         # What it was trained on.
         self.agents, self.env, self.wrappers = saved.spec.agents, env_factory.env, env_factory.wrappers
         self.fits_any_shape = fits_any_shape(saved)  # whether it acts for agents with other spaces too
@@ -121,6 +131,44 @@ class Policy:
             )
         by_kind = [chances.astype(np.float64) for chances in self._control.probabilities(step)]
         return {agent: own / own.sum() for agent, own in self._by_agent(by_kind, slots).items()}
+
+    def values(
+        self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any] | None = None, state: Any = None
+    ) -> dict[AgentId, Any]:
+        """For each agent, its Q-values as an array or its V as a number, in the rewards' units. No memory advances.
+
+        An illegal action has -inf. A critic that sees the global `state` needs it.
+        """
+        step, slots = self._step(observations, infos)
+        by_slot = self._critics().by_slot(self._control, step, state)  # type: ignore[arg-type]
+        return {agent: by_slot[slot] for agent, slot in slots.items()}
+
+    def team_value(
+        self, observations: Mapping[AgentId, Any], actions: Mapping[AgentId, Any], state: Any = None
+    ) -> float | dict[str, float]:
+        """A mixer's or a Q critic's value of a joint action. Where there are several teams, it goes by team."""
+        step, slots = self._step(observations, None)
+        critics, spec = self._critics(), self.saved.spec
+        joint = [zeros(kind.action_space, 1, len(kind.slots)) for kind in spec.kinds]
+        for agent, slot in slots.items():
+            if agent not in actions:
+                raise Refusal(f"actions has none for {agent!r}, who is in observations.")
+            (kind, row), space = self._buffer.places[slot], spec.action_spaces[slot]
+            for path, leaf in leaf_spaces(space):
+                value = np.asarray(leaf_at(with_saved_keys(actions[agent], space), path))
+                if not (np.can_cast(value.dtype, leaf.dtype, "same_kind") and leaf.contains(value.astype(leaf.dtype))):
+                    raise Refusal(f"The action of {agent!r}, {actions[agent]!r}, is not in {space}.")
+                leaf_at(joint[kind], path)[0, row] = value
+        by_team = critics.by_team(self._control, step, joint, state)  # type: ignore[arg-type]
+        return by_team if len(self.saved.grouping.teams) > 1 else sum(by_team.values())
+
+    def _critics(self) -> Values:
+        if self._open_values is None:
+            raise Refusal("RLlib's own algorithms give Convoy no values. Train with any other, such as algo=ppo.")
+        if misfit(self._trained_for, self.saved.spec):
+            raise Refusal("The critics know only the agents of training, and this policy has moved to others.")
+        self._values = self._values or self._open_values()
+        return self._values
 
     def _step(
         self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any] | None

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,10 @@ TRAINED = ("algo", "model", "grouping")  # the groups that a checkpoint has sett
 class SavedRun:
     folder: RunFolder
     config: Config
-    checkpoint: Checkpoint
+
+    @cached_property
+    def checkpoint(self) -> Checkpoint:
+        return self.folder.checkpoints.named(self.config.eval.checkpoint, "eval.checkpoint")
 
 
 def reopen(typed: Sequence[str], mode: str) -> SavedRun:
@@ -52,7 +55,7 @@ def reopen(typed: Sequence[str], mode: str) -> SavedRun:
             raise Refusal(f"{override.input_line} cannot change a policy that is already trained. Leave it out.")
     config.mode, config.run_dir = mode, None  # the folder's name might read as an interpolation
     checked = validate(config).model_copy(update={"run_dir": folder.path})
-    return SavedRun(folder, checked, folder.checkpoints.named(checked.eval.checkpoint, "eval.checkpoint"))
+    return SavedRun(folder, checked)
 
 
 def replaced_by(given: Mapping[str, Any], saved: Mapping[Any, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from convoy.config.locations import lasting
 from convoy.config.overrides import parse
 from convoy.config.schema import validate
 from convoy.data.fit import require_fit, same_agents
+from convoy.data.grouping import group
 from convoy.evaluation.evaluator import evaluating, try_out
 from convoy.evaluation.final import evaluate_checkpoint
 from convoy.evaluation.reopening import SavedRun, reopen
@@ -52,6 +53,23 @@ def evaluate(overrides: Sequence[str]) -> dict[str, Any]:
             tracker.close(failed=False)
     console.say(f"The evaluation's files are in {run.folder.path / run.config.eval.folder}")
     return outcome
+
+
+def diagnose(overrides: Sequence[str]) -> list[dict[str, Any]]:
+    """Say why a run did not learn, and put that in its summary."""
+    quieten_libraries()
+    run = reopen(overrides, "diagnose")
+    from convoy.diagnosis import diagnose as diagnosis
+
+    with handling_signals(), run.folder.locked():
+        if (summary := run.folder.summary()) is None:
+            raise Refusal(f"{run.folder.path} has no readable summary.json. Give the folder of a run that has trained.")
+        with interruptible():
+            findings = diagnosis.diagnose(_plan(run, needs_a_policy=False), run.folder, summary)
+        run.folder.write_summary(summary | {"diagnosis": findings})
+    if not findings:
+        console.say("The diagnosis finds no cause.")
+    return findings
 
 
 def export(overrides: Sequence[str]) -> Path:
@@ -103,18 +121,21 @@ def tournament(overrides: Sequence[str]) -> Path:
         return write_tournament(folder, results)
 
 
-def _plan(run: SavedRun) -> Plan:
+def _plan(run: SavedRun, needs_a_policy: bool = True) -> Plan:
     """Without training's checks of memory and GPUs: a policy from a cluster is evaluated on any machine."""
     from convoy.evaluation.saved import fits_any_shape, open_policy, require_trust
 
-    require_trust(run.checkpoint.folder, run.config.trust)
+    if has_a_policy := needs_a_policy or run.folder.checkpoints.folders():
+        require_trust(run.checkpoint.folder, run.config.trust)
     env_factory = env_factory_of(run.config)
-    found = try_out(env_factory, partial(examine, state=False))
+    found = try_out(env_factory, partial(examine, state=run.config.eval.record))
+    shares = Shares(runners=0, num_envs=min(run.config.env.copies or 1, MOST_COPIES), steps=0)
+    if not has_a_policy:
+        return Plan(run.config, env_factory, found.spec, group(run.config.grouping, found.spec.agents), shares)
     spec, policy = found.spec, open_policy(run.checkpoint.folder, trust=True)
     if fits_any_shape(policy) or not same_agents(policy.spec, spec):
         policy = open_policy(run.checkpoint.folder, trust=True, like=spec)
     require_fit(policy.spec, spec)
-    shares = Shares(runners=0, num_envs=min(run.config.env.copies or 1, MOST_COPIES), steps=0)
     grouping = policy.grouping
     if found.sides and not grouping.is_competitive and (run.config.mode == "tournament" or run.config.eval.opponents):
         grouping = replace(grouping, teams=found.sides.teams)

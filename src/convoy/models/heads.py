@@ -181,5 +181,9 @@ class ValueHead(Head):
         """[..., n]"""
         return self._pick(self._by_block(scores), action) / self.choices
 
+    def soft_maximum(self, scores: Tensor, mask: Tensor) -> Tensor:
+        """[..., n] the log-sum-exp of the legal options' values, as a mean over the choices."""
+        return concat([block.logsumexp(-1) for block in self._by_block(scores, mask)]).mean(-1)
+
 
 HEADS = {"stochastic": StochasticHead, "value": ValueHead}

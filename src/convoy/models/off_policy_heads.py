@@ -41,6 +41,11 @@ class OffPolicyHead(Head):
     def uniform_noise(self, scores: Tensor) -> Tensor:
         return torch.rand(*scores.shape[:-1], self.options + self.continuous + 1, device=scores.device).clamp(min=1e-7)
 
+    def uniform_action(self, mask: Tensor) -> Tensor:
+        """Any legal one."""
+        noise = self.uniform_noise(mask)
+        return self._joined(noise[..., : self.options], mask, 2 * noise[..., self.options : -1] - 1)
+
     def _joined(self, scores: Tensor, mask: Tensor, continuous: Tensor) -> Tensor:
         """The legal options with the highest `scores`, and then `continuous`."""
         return torch.cat([self.best(scores, mask).float(), continuous], dim=-1)

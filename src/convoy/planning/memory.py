@@ -38,10 +38,14 @@ class _Limit(NamedTuple):
         return f"but {self.size / GIB:.3g} GiB is allowed ({self.key})"
 
 
+def memory_limit(config: Config) -> _Limit:
+    given = config.limits.memory_gb
+    return _Limit(given * GIB if given else USABLE * free_memory(), "limits.memory_gb")
+
+
 def check_memory(config: Config, layout: Layout, shares: Shares, networks: nn.Module | None = None) -> float:
     """The estimate of main memory in bytes, if it is within `limits.memory_gb`."""
-    algo, given = config.algo, config.limits.memory_gb
-    limit = _Limit(given * GIB if given else USABLE * free_memory(), "limits.memory_gb")
+    algo, limit = config.algo, memory_limit(config)
     rollouts, minibatch = _batch_bytes(config, layout, shares)
     state, gradients = _network_bytes(networks)
     weights, batches = COPIES_WHILE_SAVING * state, rollouts

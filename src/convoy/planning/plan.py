@@ -68,6 +68,11 @@ class Plan:
         )
 
     @property
+    def final_seeds(self) -> list[int]:
+        stream = seeds.Stream.FINAL_EPISODES_AFTER_LOGS if self.config.dataset else seeds.Stream.FINAL_EPISODES
+        return seeds.episode_seeds(self.config.seed, stream, self.config.eval.episodes)
+
+    @property
     def targets(self) -> list[str]:
         """The classes of the algorithm and of its networks' parts."""
         parts = [part for section in (self.config.algo, self.config.model) for _, part in section]

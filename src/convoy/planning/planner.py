@@ -15,6 +15,7 @@ from convoy.config.text import escaped
 from convoy.data.grouping import group
 from convoy.errors import NeedsJointMoves, Refusal
 from convoy.planning.environment import examined
+from convoy.planning.logs import require_a_fitting_source, with_dataset_checked
 from convoy.planning.plan import Plan, env_factory_of
 from convoy.planning.settling import Settle, check_sides, found_values, with_way_of_playing
 from convoy.planning.speed import with_compiling, with_runners
@@ -41,7 +42,8 @@ def make_plan(config: Config, settle: Settle | None = None) -> Plan:
     if config.env.copies not in (None, shares.num_envs):
         notes.append(f"env.copies is lowered to {shares.num_envs}, which divides algo.batch_size.")
     plan = Plan(config, env_factory, spec, grouping, shares, notes, details=found.details, found_plugin=found.plugin)
-    plan = with_runners(plan, found)
+    require_a_fitting_source(plan)
+    plan = plan if config.dataset else with_runners(plan, found)
     check_gpus(config)
     return _for_a_trainer(plan, found) if isinstance(config.algo, TrainerConfig) else _for_an_engine(plan)
 
@@ -54,7 +56,7 @@ def _for_a_trainer(plan: Plan, found: Findings) -> Plan:
     except NeedsJointMoves as refusal:
         advice = " Or, if a round's moves can be made at once, set env.parallelizable=true."
         raise Refusal(f"{refusal}{advice * found.takes_turns_by_choice}") from None
-    return with_compiling(plan, found)
+    return with_compiling(with_dataset_checked(plan), found)
 
 
 def _for_an_engine(plan: Plan) -> Plan:

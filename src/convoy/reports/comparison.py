@@ -53,6 +53,13 @@ class Contest:
         groups = [entrant for entrant in self.standings if not entrant.is_baseline][:MOST_GROUPS]
         return [entrant for entrant in self.standings if entrant.is_baseline or entrant in groups]
 
+    @cached_property
+    def clear_winner(self) -> Entrant | None:
+        """The best, if it has others beside it, all have intervals, and its own overlaps none of theirs."""
+        (best, ours), *others = self.standings.items()
+        bounds = [[self.sign * end for end in it[1:] if end is not None] for it in (ours, *dict(others).values())]
+        return best if others and all(bounds) and min(bounds[0]) > max(map(max, bounds[1:])) else None
+
     @property
     def extremes(self) -> tuple[float, float]:
         """The worst score and the best."""
@@ -86,8 +93,8 @@ class Environment:
         return _among(self.groups, self.scores)
 
     def curve(self, run: Record, of_evaluations: bool) -> Scores:
-        """As `Record.curve`. Where a run diverged, it falls to the run's score, unless it is worse already."""
-        curve, sign = run.curve(self.contest.metric, of_evaluations), self.contest.sign
+        """As `Record.from_the_start`. Where a run diverged, it falls to the run's score, unless it is worse already."""
+        curve, sign = run.from_the_start(self.contest.metric, of_evaluations), self.contest.sign
         is_drawn = run in self.scores and not run.is_stored and (len(curve) or self._has_curves[of_evaluations])
         if not (is_drawn and run.diverged(self.contest.metric)):
             return curve

@@ -23,7 +23,10 @@ from convoy.reports.records import Record
 from convoy.reports.statistics import Estimate, Scores, band, normalised, performance_profile
 from convoy.reports.text import printable
 
-WIDTH = 9.5  # inches
+WIDTHS = {"one_column": 3.25, "two_columns": 6.75}  # inches, as in ICML's style
+PANELS = {"steps": "env steps", "seconds": "seconds of training"}  # in the order of a curve's columns
+NARROW = 5.0  # inches; below it, panels stand above each other
+LETTERS_AN_INCH = 15
 POINTS = 120  # of a curve
 ENDED = ("finished", "diverged")
 GREY = "#555555"
@@ -34,7 +37,8 @@ STYLE = {
     "pdf.fonttype": 42,  # publishers turn down Type 3 fonts
     "svg.fonttype": "none",  # the browser's fonts cover more scripts than Matplotlib's
     "svg.hashsalt": "convoy",
-    "font.size": 9,
+    "axes.titlesize": "medium",
+    "figure.titlesize": "medium",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "grid.alpha": 0.25,
@@ -43,8 +47,11 @@ STYLE = {
 
 
 @contextmanager
-def drawing() -> Iterator[None]:
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+def drawing(size: str | float = 9.5) -> Iterator[None]:
+    """Text has the size of a paper's captions if a figure is printed at this `size`."""
+    inches = WIDTHS[size] if isinstance(size, str) else size
+    sizes = {"figure.figsize": (inches, 1), "font.size": 8 if inches < NARROW else 9}
+    with matplotlib.rc_context(STYLE | sizes), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
@@ -67,11 +74,12 @@ class GroupColours:
         return {name: f"C{index}" for index, name in enumerate(names)}
 
 
-def draw_scores(contest: Contest, colours: GroupColours) -> Figure:
-    """A row for each entrant: its runs, their interquartile mean, and its interval."""
-    labels = [_wrapped(entrant.name) for entrant in contest.shown]
-    lines = max(label.count("\n") + 1 for label in labels)
-    figure = Figure(figsize=(WIDTH, 0.8 + len(labels) * (0.14 + 0.14 * lines)))
+def draw_scores(contest: Contest, colours: GroupColours) -> Figure | None:
+    """A row for each entrant: its runs, their interquartile mean, and its interval. None for a single score."""
+    if sum(len(contest.scores(entrant)) for entrant in contest.shown) < 2:
+        return None
+    labels = [_wrapped(entrant.name, 0.4) for entrant in contest.shown]
+    figure = _titled(contest.title, 0.6 + len(labels) * (0.1 + 0.14 * _most_lines(labels)))
     axes = figure.subplots()
     palette = _palette(contest, colours)
     for row, entrant in enumerate(contest.shown):
@@ -81,21 +89,25 @@ def draw_scores(contest: Contest, colours: GroupColours) -> Figure:
     axes.use_sticky_edges = False
     axes.set_yticks(range(len(labels)), labels)
     axes.set_ylim(len(labels) - 0.5, -0.5)
-    axes.set_xlabel(f"{printable(contest.metric)} ({'higher' if contest.goal == 'max' else 'lower'} is better)")
+    axes.set_xlabel(_wrapped(f"{contest.metric} ({'higher' if contest.goal == 'max' else 'lower'} is better)", 0.6))
     axes.grid(axis="x")
     return figure
 
 
-def draw_curves(env: Environment, colours: GroupColours, of_evaluations: bool = False) -> Figure | None:
-    """Over env steps and over time. None if no run has logged the metric."""
+def draw_curves(
+    env: Environment, colours: GroupColours, panels: Sequence[str], of_evaluations: bool = False
+) -> Figure | None:
+    """Over each of `panels`. None unless some run has logged the metric twice."""
     contest = env.contest
     ranked = [entrant.name for entrant in contest.standings if not entrant.is_baseline]
     names = [name for name in dict.fromkeys([*ranked, *env.groups]) if name in env.groups][:MOST_GROUPS]
     curves = {name: found for name in names if (found := _curves(env, name, of_evaluations))}
-    if not curves:
+    if all(len(run.curve(contest.metric, of_evaluations)) < 2 for name in curves for run in env.groups[name]):
         return None
-    figure, palette, legend = Figure(), colours.among(names), {}
-    for column, axes in enumerate(figure.subplots(1, 2, sharey=True)):
+    shape = (len(panels), 1) if width() < NARROW else (1, len(panels))
+    figure, palette, legend = _titled(contest.title, _height() * shape[0]), colours.among(names), {}
+    for panel, axes in zip(panels, figure.subplots(*shape, sharey=True, squeeze=False).flat, strict=True):
+        column = list(PANELS).index(panel)
         for name, runs in curves.items():
             unfinished = all(run.status not in ENDED for run in env.groups[name])
             line = _draw_band(axes, [curve[:, [column, 2]] for curve in runs], palette[name])
@@ -103,26 +115,28 @@ def draw_curves(env: Environment, colours: GroupColours, of_evaluations: bool = 
         legend |= _draw_baselines(
             axes, {it.name: contest.standings[it].value for it in contest.shown if it.is_baseline}
         )
-        axes.set_xlabel(("env steps", "seconds of training")[column])
+        axes.set_xlabel(PANELS[panel])
         axes.xaxis.set_major_formatter(EngFormatter(sep="") if column == 0 else "{x:,g}")
         axes.set_xlim(left=0)
         axes.grid()
-    figure.axes[0].set_ylabel(f"{printable(contest.metric)} in {'evaluation' if of_evaluations else 'training'}")
+    for axes in figure.axes[: shape[0]]:
+        axes.set_ylabel(_upright(f"{contest.metric} in {'evaluation' if of_evaluations else 'training'}"))
     return _with_legend(figure, legend)
 
 
 def draw_profiles(contest: Contest, colours: GroupColours) -> Figure | None:
     """For each group, the share of its runs that score better than each threshold."""
-    if not (palette := _palette(contest, colours)):
+    palette = _palette(contest, colours)
+    if sum(len(contest.scores(who)) for who in palette) < 2:
         return None
     worst, best = contest.extremes
     margin = 0.02 * (best - worst) or 0.5 * contest.sign
     thresholds = np.linspace(worst - margin, best + margin, 2 * POINTS)
-    axes, legend = Figure().subplots(), {}
+    axes, legend = _titled(contest.title, _height()).subplots(), {}
     for who, colour in palette.items():
         strata = [contest.sign * scores for scores in contest.strata[who]]
         legend[who] = _draw_line(axes, thresholds, performance_profile(strata, contest.sign * thresholds), colour)
-    axes.set(xlabel=printable(contest.metric), ylabel="share of the runs that are better", xlim=thresholds[[0, -1]])
+    axes.set(xlabel=printable(contest.metric), ylabel="share of better runs", xlim=thresholds[[0, -1]])
     axes.grid()
     return _with_legend(axes.figure, legend)  # type: ignore[arg-type]
 
@@ -132,14 +146,17 @@ def draw_improvement(contest: Contest, colours: GroupColours) -> Figure | None:
     if len(palette := _palette(contest, colours)) < 2:
         return None
     first, *others = palette
-    figure = Figure(figsize=(WIDTH, 0.9 + 0.3 * len(others)))
+    labels = [_wrapped(other.name, 0.4) for other in others]
+    figure = _titled(contest.title, 0.7 + len(others) * (0.1 + 0.14 * _most_lines(labels)))
     axes = figure.subplots()
     for row, other in enumerate(others):
         _draw_estimate(axes, row, contest.beats(first, other), palette[other])
     axes.axvline(0.5, color="grey", linestyle=":", linewidth=1)
-    axes.set_yticks(range(len(others)), [_wrapped(other.name) for other in others])
+    axes.set_yticks(range(len(others)), labels)
     axes.set(
-        xlim=(-0.02, 1.02), ylim=(len(others) - 0.5, -0.5), xlabel=f"probability that {_wrapped(first.name)} is better"
+        xlim=(-0.02, 1.02),
+        ylim=(len(others) - 0.5, -0.5),
+        xlabel=_wrapped(f"probability that {first.name} is better", 0.6),
     )
     return figure
 
@@ -151,9 +168,11 @@ def draw_efficiency(pooled: Contest, environments: Sequence[Environment], colour
     curves = {who: [_normalised_curves(env, who) for env in environments] for who in palette}
     if not (curves := {who: by_env for who, by_env in curves.items() if all(by_env)}):
         return None
+    if all(len(curve) < 2 for by_env in curves.values() for own in by_env for curve in own):
+        return None
     budgets = np.max([[max(it[-1, 0] for it in own) for own in by_env] for by_env in curves.values()], axis=0)
     in_steps = budgets.max() <= STEPS_TOLERANCE * budgets.min()
-    axes, legend = Figure().subplots(), {}
+    axes, legend = _titled(pooled.title, _height()).subplots(), {}
     for who, by_env in curves.items():
         scaled = [
             [it / [1 if in_steps else budget, 1] for it in own] for own, budget in zip(by_env, budgets, strict=True)
@@ -194,15 +213,15 @@ def draw_run(run_dir: Path, title: str, metric: str, results: Mapping[str, Mappi
     elif not is_logged(metric):
         metric = "return"
     with drawing():
-        axes, legend = Figure().subplots(), {}
+        axes, legend = _titled(title, 3.0).subplots(), {}
         for label, of_evaluations, style in (("training episodes", False, "C0-"), ("checkpoints", True, "C1o")):
-            if len(curve := run.curve(metric, of_evaluations)):
+            if len(curve := run.from_the_start(metric, of_evaluations)):
                 (legend[Entrant(label)],) = axes.plot(curve[:, 0], curve[:, 2], style, markersize=4)
         scores = {name: result[metric] for name, result in results.items() if result.get(metric) is not None}
         if "policy" in scores:
             legend[Entrant("final evaluation")] = axes.axhline(scores.pop("policy"), color="C1", linewidth=1)
         legend |= _draw_baselines(axes, scores)
-        axes.set(title=printable(title), xlabel="env steps", ylabel=printable(metric))
+        axes.set(xlabel="env steps", ylabel=printable(metric), xlim=(0, None))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid()
         _with_legend(axes.figure, legend).savefig(run_dir / "curve.png", dpi=120)  # type: ignore[arg-type]
@@ -222,12 +241,28 @@ def _draw_baselines(axes: Axes, scores: Mapping[str, float]) -> dict[Entrant, Li
     }
 
 
+def width() -> float:
+    return float(matplotlib.rcParams["figure.figsize"][0])
+
+
+def _height() -> float:
+    """Of a panel with its labels."""
+    return min(1.3 + 0.2 * width(), 3.0)
+
+
+def _titled(title: str, height: float) -> Figure:
+    figure = Figure(figsize=(width(), height + 0.16 * _most_lines([title := _wrapped(title)])))
+    figure.suptitle(title)
+    return figure
+
+
 def _with_legend(figure: Figure, legend: dict[Entrant, Line2D]) -> Figure:
-    labels = [_wrapped(entrant.name) for entrant in legend]
-    columns = 4 if max(map(len, labels), default=0) <= 28 else 2
-    figure.legend(legend.values(), labels, loc="outside lower center", ncols=columns, frameon=False, handlelength=3)
-    lines = max((label.count("\n") + 1 for label in labels), default=0) * -(-len(labels) // columns)
-    figure.set_size_inches(WIDTH, 3.2 + 0.2 * lines)
+    labels = [_wrapped(entrant.name, 0.85) for entrant in legend]
+    longest = max((len(line) for label in labels for line in label.splitlines()), default=0)
+    columns = min(max(int(width() * LETTERS_AN_INCH / (longest + 7)), 1), 4)
+    style: Any = {"frameon": False, "handlelength": 2.2, "columnspacing": 1.2}
+    figure.legend(legend.values(), labels, loc="outside lower center", ncols=columns, **style)
+    figure.set_figheight(figure.get_figheight() + 0.1 + 0.17 * _most_lines(labels) * -(-len(labels) // columns))
     return figure
 
 
@@ -261,5 +296,14 @@ def _on_grid(curve: Scores, grid: Scores) -> Scores:
     return values
 
 
-def _wrapped(name: str) -> str:
-    return textwrap.fill(printable(name), 56, max_lines=3, placeholder=" ...")
+def _wrapped(text: str, share: float = 1.0) -> str:
+    """To fit in this `share` of the figure's width."""
+    return textwrap.fill(printable(text), int(share * width() * LETTERS_AN_INCH), max_lines=4, placeholder=" ...")
+
+
+def _upright(text: str) -> str:
+    return _wrapped(text, (_height() - 0.4) / width())
+
+
+def _most_lines(labels: Sequence[str]) -> int:
+    return max((label.count("\n") + 1 for label in labels), default=0)

@@ -45,9 +45,10 @@ def write_report(root: Path, group_by: Sequence[str] | None, settings: ReportCon
     pooled = pool([env.contest for env in envs])
     warnings, excluded = [*(board.warnings() if board else ()), *warnings_about(envs, pooled)], left_out(runs, envs)
 
-    with replacing(root / FIGURES) as folder, figures.drawing():
-        sections = _sections(envs, pooled, folder)
+    with replacing(root / FIGURES) as folder, figures.drawing(settings.width):
+        sections = _sections(envs, pooled, settings.panels, folder)
         contents = {"name": root.name, "runs": len(runs), "sections": sections, "warnings": warnings}
+        contents |= {"inches": figures.width()}
         contents |= {"lines": lines, "sources": published.sources_of(lines), "note": published.NOTE}
         page = render(Path(__file__).with_name("page.html.jinja"), left_out=excluded, **contents)
     contests = [section.contest for section in sections if section.contest.strata]
@@ -71,15 +72,17 @@ def write_report(root: Path, group_by: Sequence[str] | None, settings: ReportCon
     return root / "report.html"
 
 
-def _sections(envs: Sequence[Environment], pooled: Contest | None, folder: Path) -> list[PageSection]:
+def _sections(
+    envs: Sequence[Environment], pooled: Contest | None, panels: Sequence[str], folder: Path
+) -> list[PageSection]:
     colours = figures.GroupColours([name for env in envs for name in env.groups])
     sections = []
     for number, env in enumerate([Environment({}, pooled), *envs] if pooled else envs, start=1):
         stem = f"{number}-{re.sub(r'[^A-Za-z0-9]+', '-', env.contest.title)[:60].strip('-')}"
         drawn = {
-            "scores": figures.draw_scores(env.contest, colours) if env.contest.strata else None,
-            "curves": figures.draw_curves(env, colours),
-            "evaluations": figures.draw_curves(env, colours, of_evaluations=True),
+            "scores": figures.draw_scores(env.contest, colours),
+            "curves": figures.draw_curves(env, colours, panels),
+            "evaluations": figures.draw_curves(env, colours, panels, of_evaluations=True),
         }
         if env.contest is pooled or not pooled:
             drawn["profiles"] = figures.draw_profiles(env.contest, colours)

@@ -30,6 +30,7 @@ IGNORED = (
     "env.baselines",
     "env.gui",
     "eval.name",
+    "eval.record",
 )
 THE_TASK = ("env", "shared_reward")  # the second decides which sum the return is
 SOURCES = ("factory", "id")  # the first that is set names the environment, unless its plug-in has other keys for that

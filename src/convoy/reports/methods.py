@@ -19,7 +19,7 @@ NO_PART_OF_IT = (
     *RULES,
     *("env.name", "env.id", "env.metrics", "cluster", "limits", "trust", "format", "first_format"),
     *("checkpoint.seconds", "checkpoint.keep", "checkpoint.keep_every", "checkpoint.replay"),
-    *("eval.checkpoint", "eval.video", "eval.video_format", "eval.video_fps", "eval.video_frames"),
+    *("eval.checkpoint", "eval.record", "eval.video", "eval.video_format", "eval.video_fps", "eval.video_frames"),
 )
 
 

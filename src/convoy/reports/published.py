@@ -14,7 +14,6 @@ from convoy.reports.labels import Labels, label
 from convoy.reports.methods import methods_of
 from convoy.reports.records import Record
 from convoy.reports.scores import DIVERGED, FILE, PAPER, PUBLISHED, Score, file_of, read_scores, score_of
-from convoy.reports.tables import small_print
 from convoy.reports.tasks import Task, task_of
 from convoy.reports.text import for_latex, for_spreadsheet
 
@@ -188,4 +187,8 @@ def as_latex(lines: Sequence[Line]) -> str:
         figures = (it.replace("-", "$-$").replace("±", r"$\pm$") for it in (line.ours, line.theirs(sources)))
         rows.append(" & ".join([for_latex(line.method), line.protocol, seeds, *figures]) + r" \\")
     notes = [NOTE, *(f"[{number}] {source}" for number, source in enumerate(sources, 1))]
-    return "\n".join([*rows, r"\hline", *map(small_print, notes), r"\end{tabular}", ""])
+    return "\n".join([*rows, r"\hline", *map(_small_print, notes), r"\end{tabular}", ""])
+
+
+def _small_print(text: str) -> str:
+    return rf"\multicolumn{{5}}{{p{{28em}}}}{{\raggedright\footnotesize {for_latex(text)}}} \\"

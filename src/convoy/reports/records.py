@@ -57,6 +57,17 @@ class Record:
         points = ([row.get(name) for name in ("env_steps", "seconds", key)] for row in rows)
         return np.array([point for point in points if all(map(_is_number, point))], np.float64).reshape(-1, 3)
 
+    def from_the_start(self, metric: str, of_evaluations: bool = False) -> NDArray[np.float64]:
+        """The `curve` with a point at step 0, where that is known. The first training episodes began there."""
+        if not len(curve := self.curve(metric, of_evaluations)) or not curve[0, 0]:
+            return curve
+        first = self._first_row.get(f"start/{metric}") if of_evaluations else curve[0, 2]
+        return np.vstack([[0, 0, first], curve]) if _is_number(first) else curve  # type: ignore[list-item]
+
+    @cached_property
+    def _first_row(self) -> dict[str, Any]:
+        return next(read.metrics(self.path), ({}, 0))[0]
+
     @cached_property
     def _rows(self) -> tuple[list[Any], list[Any]]:
         try:

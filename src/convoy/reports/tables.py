@@ -5,9 +5,9 @@ import io
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from convoy.reports.comparison import Contest
+from convoy.reports.comparison import Contest, Entrant
 from convoy.reports.statistics import Estimate
-from convoy.reports.text import for_latex, for_spreadsheet, interval, number
+from convoy.reports.text import for_latex, for_latex_comment, for_spreadsheet, interval, number
 
 
 class Row(NamedTuple):
@@ -42,21 +42,33 @@ def as_csv(contests: Sequence[Contest]) -> str:
 
 
 def as_latex(contests: Sequence[Contest]) -> str:
-    """A `tabular` that needs no package."""
-    lines = [r"\begin{tabular}{lrrrr}", r"\hline", r"Group & Runs & IQM & 95\% interval & Mean \\"]
+    """A `tabular` of tasks by groups, which needs no package. The comments before it hold what a caption should say."""
+    entrants = sorted({who for contest in contests for who in contest.strata}, key=lambda who: (who.is_baseline, who))
+    names = [rf"\textit{{{for_latex(who.name)}}}" if who.is_baseline else for_latex(who.name) for who in entrants]
+    notes = [
+        "The interquartile mean over seeds of each run's best checkpoint, with its 95% interval. Baselines are italic.",
+        "The best is bold if its interval overlaps no other. A dagger marks a group in which runs diverged.",
+    ]
+    lines = [
+        rf"\begin{{tabular}}{{l{'c' * len(entrants)}}}",
+        r"\hline",
+        " & ".join(["Task", *names]) + r" \\",
+        r"\hline",
+    ]
     for contest in contests:
         arrow = r"$\uparrow$" if contest.goal == "max" else r"$\downarrow$"
-        heading = rf"\textbf{{{for_latex(contest.title)}}}, {for_latex(contest.metric)} {arrow}"
-        lines += [r"\hline", rf"\multicolumn{{5}}{{l}}{{{heading}}} \\"]
-        lines.append(small_print(", ".join(filter(None, ["Of each run's best checkpoint", contest.summed]))))
+        cells = [_cell(contest, who) if who in contest.strata else "--" for who in entrants]
+        lines.append(" & ".join([f"{for_latex(contest.title)}, {for_latex(contest.metric)} {arrow}", *cells]) + r" \\")
+        notes.append(", ".join(filter(None, [contest.title, contest.summed])))
         for row in rows_of(contest):
-            name = rf"\textit{{{for_latex(row.name)}}}" if row.is_baseline else for_latex(row.name)
-            runs = f"{row.runs} ({row.diverged} diverged)" if row.diverged else str(row.runs)
-            cells = runs, number(row.iqm.value), interval(row.iqm), number(row.mean)
-            lines.append(" & ".join([name, *(cell.replace("-", "$-$") for cell in cells)]) + r" \\")
-            lines += [small_print(row.settings)] if row.settings else []
-    return "\n".join([*lines, r"\hline", r"\end{tabular}", ""])
+            runs = f"{row.runs} run{'s' * (row.runs > 1)}" + f", {row.diverged} diverged" * bool(row.diverged)
+            notes.append(", ".join(filter(None, [f"  {row.name}: {runs}", row.settings])))
+    return "\n".join([*(f"% {for_latex_comment(note)}" for note in notes), *lines, r"\hline", r"\end{tabular}", ""])
 
 
-def small_print(text: str) -> str:
-    return rf"\multicolumn{{5}}{{p{{28em}}}}{{\raggedright\footnotesize {for_latex(text)}}} \\"
+def _cell(contest: Contest, who: Entrant) -> str:
+    estimate = contest.standings[who]
+    value, bounds = (text.replace("-", "$-$") for text in (number(estimate.value), interval(estimate)))
+    if who == contest.clear_winner:
+        value = rf"\textbf{{{value}}}"
+    return value + r"$^\dagger$" * bool(contest.diverged.get(who)) + rf" {{\scriptsize {bounds}}}" * bool(bounds)

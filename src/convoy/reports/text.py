@@ -22,6 +22,11 @@ def for_latex(text: str) -> str:
     return printable(text).translate(_LATEX)
 
 
+def for_latex_comment(text: str) -> str:
+    """TeX reads ^^M as the end of a line."""
+    return printable(text).replace("^", r"\textasciicircum{}")
+
+
 def for_spreadsheet(text: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running it as a formula."""
     text = printable(text)

@@ -105,7 +105,7 @@ class ConvoyAlgorithm(WithoutLogdir, Algorithm):
             raise RuntimeError(f"A rollout was lost before the learners had it, {MOST_LOST_ROUNDS} times in a row.")
         taken = batch.num_envs * plan.shares.steps
         if plan.config.algo.whole_episodes:
-            taken = sum(episode.length for episode in batch.episodes)
+            taken = sum(episode.length for episode in batch.episodes) or taken  # a dataset reports no episodes
         self.env_steps += taken
         metrics |= {"time/sample": sampled - started, "time/update": time.perf_counter() - sampled}
         self.latest = Iteration(taken, batch.episodes, metrics | batch.metrics | self.league.record(batch.episodes))

@@ -11,8 +11,9 @@ from convoy.planning.plan import Plan
 from convoy.rllib.algorithm import ConvoyAlgorithm, ConvoyConfig
 from convoy.rllib.learner import ConvoyLearner
 from convoy.runs import console, heirs, policy_files, tensor_files
+from convoy.runs.tensor_files import LEARNER_FILE
 
-LEARNER_FILE, POOL_FILE = "learner.safetensors", "pool.safetensors"
+POOL_FILE = "pool.safetensors"
 
 
 class TrainerEngine:

@@ -8,7 +8,7 @@ from convoy_envs.refusal import Refusal
 
 GROUPS = ("env", "wrappers", "grouping", "algo", "model")
 # What is learned and scored depends on these. The other keys are budgets, resources and logging.
-DEFINING = ("seed", "init_from", "shared_reward", "opponents", *GROUPS)
+DEFINING = ("seed", "init_from", "dataset", "shared_reward", "opponents", *GROUPS)
 HARMLESS = ("env.baselines", "env.gui")
 
 

@@ -62,13 +62,13 @@ def show_plan(plan: Plan, tuned: Mapping[str, Sequence[str]] | None = None) -> N
     _show_table(["agents", "observe", "act", "policy", "team"], lines, "left")
     say("")
 
-    cluster = config.cluster
+    cluster, verb = config.cluster, "reads" if config.dataset else "samples"
     sampling = f"{shares.runners} runner{'s' * (shares.runners > 1)}" if shares.runners else "the driver"
     learning = f"{cluster.learners} learner{'s' * (cluster.learners > 1)}" if cluster.learners else "the driver"
     memory = f", in about {plan.memory_bytes / 2**20:,.0f} MiB" if plan.memory_bytes else ""
     memory += f" and {plan.gpu_memory_bytes / 2**20:,.0f} MiB of GPU memory" if plan.gpu_memory_bytes else ""
     say(
-        f"An iteration samples {shares.num_envs} x {shares.steps} env steps in {sampling}, and updates in {learning} "
+        f"An iteration {verb} {shares.num_envs} x {shares.steps} env steps in {sampling}, and updates in {learning} "
         f"on the {'GPU' if cluster.gpus_per_learner else 'CPU'}{memory}."
     )
     for note in plan.notes:

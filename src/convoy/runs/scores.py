@@ -23,6 +23,7 @@ def result_of(episodes: Sequence[Episode], agents: Sequence[AgentId], grouping: 
         **means(episodes, grouping),
         "returns": dict(zip(map(str, agents), by_agent, strict=True)),
         "episodes": len(episodes),
+        "episode_returns": samples["return"],
         "ci95": {name: bounds for name, values in samples.items() if (bounds := interval(values))},
     }
 

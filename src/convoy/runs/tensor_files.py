@@ -18,6 +18,7 @@ from convoy.errors import Diverged
 from convoy.stored import read
 from convoy_envs.trees import Tree, map_space, map_tree
 
+LEARNER_FILE = "learner.safetensors"
 _EXTRAS = "steps/extras/"
 
 

@@ -10,9 +10,11 @@ from convoy.adapters.batching.array_view import ArrayView
 from convoy.adapters.calls import EnvCall
 from convoy.cluster.watchdog import watchdog
 from convoy.data.episodes import Episode
+from convoy.data.logs.dataset import Dataset
 from convoy.data.rollout import Rollout
 from convoy.planning.plan import Plan
 from convoy.sampling.league import CHANCES, League
+from convoy.sampling.logged import LoggedEnv, LoggedSampler
 from convoy.sampling.opponents import Opponents
 from convoy.sampling.sampler import Sampler
 from convoy.seeds import Stream, derive, seed_globals
@@ -94,6 +96,9 @@ class RolloutWorker:
 
     def _new_env(self, env_steps: int) -> BatchEnv:
         seed_globals(self._seeds(env_steps))
+        if (path := self.plan.config.dataset) is not None:
+            dataset = Dataset(path, self.plan.spec, self.plan.uses_state)
+            return LoggedEnv(len(self._env_ids), dataset, self.plan.config.algo.whole_episodes)  # type: ignore[attr-defined]
         env_factory = self.plan.env_factory.after(env_steps).at(worker=self._index)
         env = env_factory.for_training(len(self._env_ids), self.plan.spec, self.plan.uses_state)
         if not isinstance(env, TensorEnv):
@@ -109,7 +114,8 @@ class RolloutWorker:
             fixed = [controller(env, seeds) for controller in plan.fixed_opponents if self._league]
             self._opponents = Opponents(self.actors, self._opponent_count, fixed, len(seeds), self._draw_seats)
         actors, compiler, whole = self.actors.to(device), plan.compiler(device), plan.config.algo.whole_episodes  # type: ignore[attr-defined]
-        return Sampler(env, actors, seeds, plan.uses_state, plan.paid_alike, self._opponents, compiler, whole)
+        kind = LoggedSampler if isinstance(env, LoggedEnv) else Sampler
+        return kind(env, actors, seeds, plan.uses_state, plan.paid_alike, self._opponents, compiler, whole)
 
     def _draw_seats(self) -> Tensor:
         return self._seating.draw_seats(self.plan.config.algo, self.actors.layout, self._env_steps)

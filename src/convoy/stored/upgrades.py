@@ -111,6 +111,10 @@ def _is_a_trainer(config: Data) -> bool:
     return "max_bad_updates" in config["algo"]
 
 
+def _can_be_conservative(config: Data) -> bool:
+    return any(keys <= config["algo"].keys() for keys in ({"epsilon", "td_lambda"}, {"target_entropy", "critics"}))
+
+
 def _is_sumo(config: Data) -> bool:
     return config["env"].get("_target_") == "convoy_envs.sumo.SumoEnv"
 
@@ -175,6 +179,12 @@ UPGRADES = {
             Added("model.last_action", False),
             Added("eval.at_start", False),
             Added("report.scores", lambda config: []),
+            Added("report.width", "two_columns"),
+            Added("report.panels", lambda config: ["steps", "seconds"]),
+            Added("dataset", None),
+            Added("eval.record", False),
+            Added("algo.shaping", None, _is_a_trainer),
+            Added("algo.conservative", 0.0, _can_be_conservative),
             Added("algo.adam_epsilon", 1e-5, _is_a_trainer),
             Added("algo.whole_episodes", False, _is_a_trainer),
             *(Added(f"algo.{key}", value, _is_on_policy) for key, value in _NEW_ON_POLICY.items()),

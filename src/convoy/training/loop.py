@@ -45,6 +45,7 @@ class Loop:
         self._saved = progress.iteration if checkpoints.folders() else None
         self._saved_at = time.monotonic()
         self._selection = Selection(evaluator, checkpoints, progress)
+        self._first: dict[str, float] = {}  # for the first line of metrics
 
     def run(self) -> None:
         try:
@@ -52,6 +53,8 @@ class Loop:
             self.progress.evaluation_is_due |= self.config.eval.at_start and not self.progress.iteration
             if self.progress.evaluation_is_due:
                 self._conclude(self.log.last_row() | self._counters(), (), self.log.rewrite)
+            elif not self.progress.iteration and self._will_have_a_curve():
+                self._first = {f"start/{name}": it for name, it in self._selection.first_metrics(self.engine).items()}
             with console.progress_display(self.config.stop, replace(self.progress)) as show:
                 while not self.progress.reached(self.config.stop):
                     raise_if_signalled()
@@ -89,8 +92,15 @@ class Loop:
         row = self._counters() | {"train/return": None} | {f"train/{name}": it for name, it in progress.recent.items()}
         row |= {"train/episodes": len(result.episodes), "time/steps_per_second": result.env_steps / seconds}
         row |= {name: value for name, value in result.metrics.items() if name not in row}
+        row, self._first = row | self._first, {}
         is_kept = self._has_passed(self.config.checkpoint.keep_every, result.env_steps)
         self._conclude(row, result.episodes, self.log.write, is_kept)
+
+    def _will_have_a_curve(self) -> bool:
+        """Whether the budget allows an evaluation before the last."""
+        stop, every = self.config.stop, self.config.eval.every_env_steps
+        limits = stop.env_steps, stop.iterations and stop.iterations * self.config.algo.batch_size
+        return every is not None and self._selection.is_possible and all(it is None or it > every for it in limits)
 
     def _counters(self) -> dict[str, Any]:
         return {name: getattr(self.progress, name) for name in ("iteration", "env_steps", "seconds")}

@@ -158,7 +158,10 @@ class Run:
         if isinstance(error, Refusal) and self._stands_still("finished"):
             self.folder.write_summary(self.earlier)  # a refused extension must not change a finished run's status
             return
-        self._write_summary(_status_after(error), error=f"{type(error).__name__}: {error}")
+        outcome: dict[str, Any] = {"status": _status_after(error), "error": f"{type(error).__name__}: {error}"}
+        self._write_summary(
+            **outcome, **({"diagnosis": self._diagnosis(outcome)} if isinstance(error, Diverged) else {})
+        )
         self._draw_curve({})
         if self.folder.checkpoints.folders():
             console.say(f"To resume from the last checkpoint, repeat the command with run_dir={self.folder.path}")
@@ -215,7 +218,15 @@ class Run:
         if self.config.wandb.log_checkpoint:
             tracker.log_checkpoint(best)
         self._draw_curve(results)
-        return self._write_summary("finished", stopped_by=self.progress.reached(self.config.stop), **outcome)
+        outcome = {"stopped_by": self.progress.reached(self.config.stop), **outcome}
+        return self._write_summary("finished", **outcome, diagnosis=self._diagnosis(outcome))
+
+    def _diagnosis(self, outcome: dict[str, Any]) -> list[dict[str, Any]]:
+        from convoy.diagnosis.diagnose import diagnose  # it imports PyTorch
+
+        with interruptible():
+            summary = outcome | {"env_steps": self.progress.env_steps}
+            return diagnose(self.plan, self.folder, summary, plays=bool(outcome.get("eval")))
 
     def _draw_curve(self, results: dict[str, dict[str, Any]]) -> None:
         from convoy.reports.figures import draw_run  # Matplotlib is slow to import

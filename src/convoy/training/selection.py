@@ -60,6 +60,15 @@ class Selection:
         known = {"greedy": float(progress.greedy), "best": progress.best_score}
         return result, metrics | {name: value for name, value in known.items() if value is not None}
 
+    def first_metrics(self, engine: Engine) -> dict[str, float]:
+        """Of the policy before any update, for a curve to start from. It is no candidate for the best."""
+        setting = self._config.eval.greedy
+        with tempfile.TemporaryDirectory(prefix="convoy-") as scratch:
+            engine.save_policy(policy := Path(scratch))
+            untrained = Contender(policy, self._progress.greedy if setting == "auto" else setting)
+            result = self._evaluator.score(self._evaluator.play({"policy": untrained}, self._seeds)["policy"])
+            return metrics_of(result | strength(self._evaluator, untrained, self._opponents, self._seeds))
+
     def _played(self, policy: Path) -> dict[str, Any]:
         """Its result on the selection episodes. Under `eval.greedy=auto` they also choose how it plays."""
         config, progress = self._config, self._progress

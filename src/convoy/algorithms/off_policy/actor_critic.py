@@ -13,7 +13,7 @@ from convoy.config.components import build
 from convoy.config.schema import ModelConfig
 from convoy.data.batches import ObsBatch
 from convoy.data.layout import Layout
-from convoy.data.rollout import BURN_IN, POLICY_ID, Rollout
+from convoy.data.rollout import POLICY_ID, Rollout
 from convoy.models.counterfactual import require_counterfactual
 from convoy.models.mixers import TeamMixers
 from convoy.models.off_policy_heads import OffPolicyHead
@@ -53,15 +53,16 @@ class ActorCritic(OffPolicy):
     def uses_state(self) -> bool:
         return getattr(self.critics[0], "uses_state", True) or bool(self.mixers and self.mixers.view)
 
+    @torch.no_grad()
+    def value(self, obs: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
+        return self.in_rewards_units(lowest(q_values(self.critics, self.mixers, self.normalised(obs), action)))
+
     def learn_from(self, sequences: Rollout, env_steps: int) -> Iterator[dict[str, Tensor]]:
         sequences = without_frozen_opponents(sequences)
         yield self.optimise(self.loss_terms(sequences, env_steps), env_steps)
         if self.gradient_steps % self.config.policy_delay:
             return
-        obs = self.normalised(sequences.frames.at(slice(-1)))
-        decided = obs.acting & self.learning_seats(sequences)
-        if BURN_IN in sequences.steps.extras:
-            decided = decided & ~sequences.steps.extras[BURN_IN][..., None]
+        obs, decided = self.normalised(sequences.frames.at(slice(-1))), self.decisions_in(sequences)
         for optimiser, agents in self.actor_steps():
             terms = self.compiled(self.actor_terms)(obs, sequences.steps.action, self.compiled.input(env_steps))
             means = {name: self.peers.mean(term, decided & agents) for name, term in terms.items()}

@@ -25,6 +25,7 @@ class ActionValues(TDTrainer):
     """The actors' scores are their options' values, and they explore epsilon-greedily."""
 
     head = "value"
+    learns_from_sources = "env", "dataset"
     without_mixer = "algo=iql"
     config: ActionValueConfig
 
@@ -47,10 +48,15 @@ class ActionValues(TDTrainer):
 
     @torch.no_grad()
     def value(self, obs: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
-        """[L, B, X] the learned value of taking `action` in `obs` [L, B], in the rewards' own units."""
         obs = self.normalised(obs)
-        value = _joint_value(self.actors, self.mixers, obs, self.actors.unroll(obs), action)
-        return self.value_level + self.reward_scale * value
+        return self.in_rewards_units(_joint_value(self.actors, self.mixers, obs, self.actors.unroll(obs), action))
+
+    def conservative_gap(self, obs: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
+        """[L, B, N] of each agent's own values, since a team has too many joint actions to go through."""
+        by_policy = zip(self.actors, self.actors.unroll(obs), obs.action_mask, action, strict=True)
+        return concat(
+            [it.head.soft_maximum(own, mask) - it.head.value(own, taken) for it, own, mask, taken in by_policy]
+        )
 
 
 class QLearning(ActionValues, OffPolicy):
@@ -68,7 +74,11 @@ class QLearning(ActionValues, OffPolicy):
         """The loss on sequences [L, B], together with those of the other learners."""
         # On the CPU, the number of last observations varies, so they stay outside the compiled code.
         last_value = self.last_values(sequences, self._greedy_value) if sequences.steps.reward.is_cpu else None
-        return apply_loss(self, self._loss_inputs, (sequences, last_value), env_steps)
+        terms = apply_loss(self, self._loss_inputs, (sequences, last_value), env_steps)
+        if not self.config.conservative:
+            return terms
+        gap = self.conservative_gap(self.normalised(sequences.frames.at(slice(-1))), sequences.steps.action)
+        return self.penalised(terms, gap, self.decisions_in(sequences))
 
     def _loss_inputs(self, sequences: Rollout, last_value: Tensor | None) -> LossInputs:
         obs = self.normalised(sequences.frames)
@@ -105,7 +115,11 @@ class PQN(ActionValues, MinibatchTrainer):
         return averaged(self.optimise(self.loss_terms(it, env_steps), env_steps) for it in self.minibatches(batch))
 
     def loss_terms(self, batch: TrainBatch, env_steps: int) -> dict[str, Tensor]:
-        return apply_loss(self, self._loss_inputs, (batch,), env_steps)
+        terms = apply_loss(self, self._loss_inputs, (batch,), env_steps)
+        if not self.config.conservative:
+            return terms
+        learns = self.teams.spread(batch.valued) if self.mixers else batch.valued
+        return self.penalised(terms, self.conservative_gap(batch.frames, batch.action), learns & batch.frames.acting)
 
     def _loss_inputs(self, batch: TrainBatch) -> LossInputs:
         value = _joint_value(self.actors, self.mixers, batch.frames, self.actors.unroll(batch.frames), batch.action)

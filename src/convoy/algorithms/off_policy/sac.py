@@ -12,12 +12,15 @@ from convoy.config.algorithms import SACConfig
 from convoy.config.schema import ModelConfig
 from convoy.data.batches import ObsBatch, concat, masked
 from convoy.data.layout import Layout
+from convoy.data.rollout import Rollout
 
 FIRST_TEMPERATURE = 0.1  # in standardised rewards
+CANDIDATES = 2  # of each sort, for the conservative penalty
 
 
 class SAC(ActorCritic):
     config: SACConfig
+    learns_from_sources = "env", "dataset"
 
     def __init__(self, layout: Layout, model: ModelConfig, config: SACConfig) -> None:
         super().__init__(layout, model, config)
@@ -38,6 +41,23 @@ class SAC(ActorCritic):
             return
         for turn in turns(self, torch.Generator().manual_seed(int(self.gradient_steps))):
             yield actor_optimiser(turn.policy), turn.whose
+
+    def loss_terms(self, sequences: Rollout, env_steps: int) -> dict[str, Tensor]:
+        terms = super().loss_terms(sequences, env_steps)
+        if not self.config.conservative:
+            return terms
+        gap = self.conservative_gap(self.normalised(sequences.frames.at(slice(-1))), sequences.steps.action)
+        return self.penalised(terms, gap, self.decisions_in(sequences))
+
+    def conservative_gap(self, obs: ObsBatch, taken: tuple[Tensor, ...]) -> Tensor:
+        """[L, B, N] over the logged action, draws from the policy and uniform ones. The others keep the logged."""
+        with torch.no_grad():
+            by_policy = list(zip(self.actors, self.actors.unroll(obs), obs.action_mask, strict=True))
+            drawn = [[it.head.act(own, mask, 1.0)[0] for it, own, mask in by_policy] for _ in range(CANDIDATES)]
+            uniform = [[it.head.uniform_action(mask) for it, _, mask in by_policy] for _ in range(CANDIDATES)]
+        by_action = [q_values(self.critics, None, obs, taken, own) for own in (taken, *drawn, *uniform)]
+        values = torch.stack([torch.stack(by_critic) for by_critic in by_action])  # [candidates, critics, L, B, N]
+        return (values.logsumexp(0) - values[0]).mean(0)
 
     def next_value(self, obs: ObsBatch, env_steps: int | Tensor) -> Tensor:
         value, entropy = self._value_and_entropy(self.target_critics, obs)

@@ -86,6 +86,22 @@ class TDTrainer(Trainer):
             return self.learning_values(sequences) * 0.0
         return sequences.at_last(value_of(self.normalised(sequences.last).at(None))[0])
 
+    def penalised(self, terms: dict[str, Tensor], gap: Tensor, decided: Tensor) -> dict[str, Tensor]:
+        """With the penalty of conservative Q-learning (Kumar et al. 2020).
+
+        gap: [L, B, N] how far the soft maximum of an agent's values lies above the value of its logged action.
+        """
+        mean = self.peers.mean(gap, decided)
+        return terms and terms | {"loss": terms["loss"] + self.config.conservative * mean, "conservative_gap": mean}  # type: ignore[attr-defined]
+
+    def decisions_in(self, sequences: Rollout) -> Tensor:
+        """bool [L, B, N] the actions of the policies that learn, after any burn-in."""
+        decided = sequences.frames.acting[:-1] & self.learning_seats(sequences)
+        return decided & ~sequences.steps.extras[BURN_IN][..., None] if BURN_IN in sequences.steps.extras else decided
+
+    def in_rewards_units(self, value: Tensor) -> Tensor:
+        return self.value_level + self.reward_scale * value
+
     def learning_values(self, sequences: Rollout) -> Tensor:
         """bool [L, B, X] the values that belong to a policy that learns."""
         seats = self.learning_seats(sequences)

@@ -125,6 +125,11 @@ class OnPolicy(MinibatchTrainer):
         """In a game of turns, networks that see one agent at a time need rows only for the players who move."""
         return obs._replace(alive=obs.acting) if self._skips_who_waits else obs
 
+    @torch.no_grad()
+    def value(self, obs: ObsBatch, action: tuple[Tensor, ...]) -> Tensor:
+        unit = 1.0 if self.reward_moments is None else self.reward_moments.unit
+        return unit * self._value(self.critic, self.normalised(obs), action)
+
     def in_rewards_units(self, value: Tensor) -> Tensor:
         """From the critic's normalised values [..., N]."""
         return self.return_moments.restore(value)

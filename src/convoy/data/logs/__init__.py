@@ -1,0 +1,1 @@
+"""Episodes in Parquet files: `eval.record` writes them, and `dataset` reads them."""
