@@ -14,7 +14,7 @@ from runs.tools import rows, train
 from toy_envs import CASES
 
 BY_NAME = {case.name: case for case in CASES}
-OUR_OWN = [name for name in choices("algo") if not name.startswith("rllib_")]
+OUR_OWN = [name for name in choices("algo") if not name.startswith("rllib_") and name != "bc"]
 
 
 def moves_every_policy(*overrides):

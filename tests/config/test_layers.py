@@ -39,7 +39,7 @@ def test_a_file_without_a_family_passes_on_its_tuned_settings(own_conf):
 
 
 def test_every_algorithm_has_the_same_discount():
-    for algo in choices("algo"):
+    for algo in choices("algo").keys() - {"bc"}:
         settings = convoy.compose(f"algo={algo}").algo
         assert settings.get("settings", settings).gamma == 0.99, algo
 

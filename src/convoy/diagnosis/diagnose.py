@@ -22,7 +22,7 @@ from convoy.runs.folder import RunFolder
 from convoy.seeds import borrowed_globals
 
 FEWEST_ENV_STEPS = 2000  # a shorter run only shows that its set-up works
-SECONDS_OF_A_CAUSE = 4.0
+SECONDS_OF_A_CAUSE = 3.0
 SLOWEST = 1000  # env steps a second, in one copy; below it, there is no time to play enough
 FEWEST_COPIES, MOST_COPIES, STEPS_OF_A_ROUND = 12, 64, 4000
 SECONDS_TO_BUILD = 2.0

@@ -62,7 +62,8 @@ def with_way_of_playing(config: Config, env_factory: EnvFactory, grouping: Group
     """`eval.greedy` stays `auto` only where the selection episodes are to choose."""
     if config.eval.greedy != "auto":
         return config
-    is_greedy = env_factory.trait("plays_greedily") or not _is_stochastic(config)
+    # From a dataset, a policy has never tried its greedy actions, which may go round in circles.
+    is_greedy = env_factory.trait("plays_greedily") or not (config.dataset or _is_stochastic(config))
     if not (is_greedy or grouping.is_competitive):  # opponents exploit the greedy form of a mixed strategy
         return config
     return config.model_copy(update={"eval": config.eval.model_copy(update={"greedy": is_greedy})})
