@@ -43,7 +43,7 @@ def assert_alike(spec, ours, theirs, where):
     ids=[*(case.name for case in SMALL), "drone", "cartpole"],
 )
 def test_an_episode_plays_back_as_it_was_played(overrides, tmp_path):
-    factory = env_factory(*overrides)
+    factory = env_factory(*overrides).unwrapped()  # as a baseline plays it
     env = factory.for_evaluation(1, state=True)
     spec, file = env.spec, record(factory, tmp_path, [7])
     logged = LoggedEnv(1, Dataset(file, spec, spec.state_space is not None), whole=True)
@@ -152,7 +152,7 @@ def test_a_log_as_people_save_it(as_saved, tmp_path):
         ("agent", 1, "B", "no agent 'B'"),
         ("step", 2, 7, "lacks the step before"),
         ("step", 5, 0, "another row"),
-        ("terminated", 1, False, "neither ends here"),
+        ("terminated", 1, 0, "neither ends here"),
         ("terminated", 1, 2, "true or false"),
         ("state", 2, None, "no row of this step"),
     ],
@@ -182,7 +182,7 @@ def test_other_refusals(tmp_path):
 
 def test_too_large_a_dataset_is_refused_before_a_column_is_read(tmp_path):
     pq.write_table(pa.table({"episode": np.zeros(100_000)}), tmp_path / "log.parquet")  # it lacks all others
-    with pytest.raises(Refusal, match="limits.memory_gb"):
+    with pytest.raises(Refusal, match="memory_gb"):
         Dataset(tmp_path, SPEC, True, most_bytes=2**20)
 
 

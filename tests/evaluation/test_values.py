@@ -34,7 +34,7 @@ def test_a_sums_terms_add_up_to_the_payoffs(tmp_path):
 
 @pytest.mark.slow
 def test_qplex_learns_qtrans_payoffs_and_qmix_a_monotonic_table(tmp_path):
-    qplex, qmix = (policy_for(tmp_path / it, QTRAN, 30_000, f"algo={it}", "algo.epsilon=1") for it in ("qplex", "qmix"))
+    qplex, qmix = (policy_for(tmp_path / it, QTRAN, 50_000, f"algo={it}", "algo.epsilon=1") for it in ("qplex", "qmix"))
     assert table_of(qplex, 3) == pytest.approx(np.array(QTRAN), abs=0.5)
     assert qplex.values(SEEN)[0] == pytest.approx([8, -12, -12], abs=0.5)
     table, values = table_of(qmix, 3), qmix.values(SEEN)

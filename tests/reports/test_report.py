@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 
 import numpy as np
@@ -15,7 +16,7 @@ from convoy.config.schema import ReportConfig
 from convoy.launch import modes
 from convoy.reports import statistics, tables
 from convoy.reports.caveats import left_out, warnings_about
-from convoy.reports.comparison import Entrant, environments, pool
+from convoy.reports.comparison import Contest, Entrant, environments, pool
 from convoy.reports.figures import GroupColours, draw_curves, draw_efficiency
 from convoy.reports.labels import label
 from convoy.reports.marl_eval import as_marl_eval
@@ -152,7 +153,7 @@ def test_a_diverged_seed_counts_as_the_worst_and_a_delay_reaches_marl_eval_negat
     figures = [(row["group"], row["runs"], float(row["iqm"]), row["diverged"]) for row in table]
     tasks = as_marl_eval([env])["convoy"]
     assert figures[:2] == [("algo=steady", "3", 30, "0"), ("algo=risky", "3", (20 + 20 + 80) / 3, "1")]
-    assert "algo=risky & 3 (1 diverged) & 40.00" in tables.as_latex([env.contest])
+    assert r"& 40.00$^\dagger$ & 30.00 & 80.00" in tables.as_latex([env.contest])
     assert tasks["town"]["algo=steady"]["run_1"]["step_2"] == {"step_count": 40, "negative_delay": [-30]}
     assert tasks["town"]["algo=risky"]["run_3"] == {
         "step_1": {"step_count": 20, "negative_delay": [-50]},
@@ -160,7 +161,9 @@ def test_a_diverged_seed_counts_as_the_worst_and_a_delay_reaches_marl_eval_negat
         "absolute_metrics": {"negative_delay": [-80]},
     }
     for of_evaluations in (False, True):
-        steady, risky = draw_curves(env, GroupColours(list(env.groups)), of_evaluations).axes[0].lines[:2]
+        steady, risky = (
+            draw_curves(env, GroupColours(list(env.groups), ["steps", "seconds"]), of_evaluations).axes[0].lines[:2]
+        )
         assert (steady.get_ydata()[-1], risky.get_ydata()[-1]) == pytest.approx((30, 40))
 
 
@@ -235,13 +238,67 @@ def test_the_table_has_the_scores_worked_out_by_hand(sweep):
 
 
 def test_latex_and_figures_are_written(sweep):
-    assert "algo=ppo & 4 & 26.00 & [20.00, 40.00] & 28.00 \\\\" in (sweep / "report.tex").read_text()
-    assert r"\$\textbackslash{}frac\{a\$ \& 100\% & 4" in (sweep / "report.tex").read_text()
+    header, *rows = [
+        line.split(" & ")
+        for line in (sweep / "report.tex").read_text().splitlines()
+        if " & " in line and line[0] != "%"
+    ]
+    assert header[1].endswith(r"\$\textbackslash{}frac\{a\$ \& 100\%")
+    assert header[2:] == ["algo=ppo", r"\textit{=fixed} \\"]
+    assert (rows[2][0], rows[2][2], rows[3][2]) == (
+        r"@town, delay $\downarrow$",
+        "26.00",
+        r"{\scriptsize [20.00, 40.00]}",
+    )
     assert set(json.loads((sweep / "marl_eval.json").read_text())["convoy"]) == {"game", "@town"}
     figures = sorted((sweep / "report_figures").iterdir())
     pooled, each = ["efficiency", "improvement", "profiles", "scores"], ["curves", "evaluations", "scores"]
     assert [file.stem.rpartition("-")[2] for file in figures] == pooled + 2 * each
     assert all(file.read_bytes().startswith(b"%PDF") for file in figures)
+
+
+@pytest.mark.parametrize(
+    ("goal", "ours", "theirs", "bold"),
+    [
+        ("max", [7, 8, 9], [4, 5, 6], ["8.000"]),
+        ("min", [7, 8, 9], [4, 5, 6], ["5.000"]),
+        ("max", [7, 8, 9], [4, 5, 7.5], []),
+        ("max", [9], [4], []),
+    ],
+)
+def test_the_best_is_bold_only_if_the_intervals_say_so(goal, ours, theirs, bold):
+    contest = Contest("task", "score", goal, {Entrant("ours"): arrays(ours), Entrant("theirs"): arrays(theirs)})
+    assert re.findall(r"\\textbf\{(.*?)\}", tables.as_latex([contest])) == bold
+
+
+def test_figures_have_the_width_and_panels_that_are_asked_for(tmp_path):
+    write_run(tmp_path / "run", "arena", "ppo", 0, 8, 0)
+    modes.report([f"runs='{tmp_path}'", "report.width=one_column", "report.panels=steps"])
+    for file in (tmp_path / "report_figures").iterdir():
+        assert re.search(rb"/MediaBox \[ 0 0 (\S+)", file.read_bytes())[1] == b"234"  # 3.25 inches
+    runs = find_runs(tmp_path)
+    (env,) = environments(runs, label(runs, None), USUAL)
+    figure = draw_curves(env, GroupColours(["algo=ppo"]), ["seconds"])
+    assert (figure.get_suptitle(), [axes.get_xlabel() for axes in figure.axes]) == ("arena", ["seconds of training"])
+    assert figure.axes[0].lines[0].get_xdata()[0] == 0
+
+
+def test_an_evaluation_curve_starts_from_the_untrained_policy_and_one_point_is_no_figure(trained):
+    once = trained("env=cartpole", "eval.every_env_steps=1000", "env.baselines=[]")
+    modes.report([f"runs='{once}'"])
+    assert {file.stem.rpartition("-")[2] for file in (once / "report_figures").iterdir()} <= {"curves"}
+    shutil.rmtree(once)
+    (run,) = find_runs(
+        trained(
+            "env=two_step",
+            "eval.every_env_steps=64",
+            "eval.greedy=true",
+            "algo.lr=0",
+            "model.normalise_observations=false",
+        )
+    )
+    steps, _, returns = run.from_the_start("return", of_evaluations=True).T
+    assert (steps.tolist(), len(set(returns))) == ([0, 64, 128, 192], 1)
 
 
 def test_text_stays_text():

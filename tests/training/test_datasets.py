@@ -34,7 +34,7 @@ def mostly_wrong(cues):
 
 
 def test_a_recording_has_the_evaluations_episodes_and_changes_no_score(trained):
-    run = trained("env=cartpole", "eval.episodes=6")  # in two batches of copies
+    run = trained("env=two_step", "eval.episodes=6")  # in two batches of copies
     before = json.loads((run / "summary.json").read_text())
     after = modes.evaluate([f"run_dir='{run}'", "eval.record=true"])
     for folder, result in (("eval", "eval"), ("eval/random", "baselines")):
@@ -108,6 +108,8 @@ def test_a_run_resumes_and_is_never_scored_on_its_own_data(tmp_path):
     assert train(tmp_path / "pupil", *keys, "stop.iterations=5")["iterations"] == 5
     with pytest.raises(convoy.Refusal, match="dataset was"):
         train(tmp_path / "pupil", *keys, f"dataset='{tmp_path}/teacher/eval/random'")
+    with pytest.raises(convoy.Refusal, match="recorded with the wrappers"):
+        train(tmp_path / "third", *keys, "wrappers=frame_stack")
     with pytest.raises(convoy.Refusal, match="Use another seed"):
         train(tmp_path / "third", *keys, f"dataset='{tmp_path}/pupil/eval'")
 

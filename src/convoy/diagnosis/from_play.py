@@ -95,7 +95,8 @@ def fixed_roles(trials: Trials, ours: Played) -> Finding | None:
     spec, config = trials.env.spec, trials.plan.config
     if not _are_nameless(trials) or not _look_alike(trials):
         return None
-    generator, levels, tried = np.random.default_rng(0), _levels(spec, most=8), []
+    generator, levels = np.random.default_rng(0), _levels(spec, most=8)
+    tried: list[tuple[float, Series]] = []
     for _ in range(4):
         drawn = generator.choice(levels, (trials.env.copies, len(spec.agents)))
         returns = trials.play(_holding(drawn), fresh=2).returns.reshape(-1, len(drawn)).mean(0)

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from convoy.config.schema import Config
 from convoy.runs.metrics import FILE, read_metrics
 
-Series = np.ndarray[Any, np.dtype[np.float64]]
+Series: TypeAlias = np.ndarray
 LOST_SHARE = 0.5  # of what a run had gained, for it to have fallen back
 
 

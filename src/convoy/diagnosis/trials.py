@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.special import stdtrit
@@ -80,7 +80,7 @@ class Trials:
             rounds += step.episode_end
             if rounds.min() >= (1 if len(ends) * len(rounds) >= STEPS_OF_A_TRIAL else MOST_ROUNDS):
                 break
-        episode = np.cumsum(ends, 0) - ends  # [T, E]
+        episode: Any = np.cumsum(ends, 0) - np.array(ends)  # [T, E]
         time_of, copy = (episode < max(rounds.min(), 1)).nonzero()
         began = np.maximum.accumulate(np.where(np.roll(ends, 1, 0), np.arange(len(ends))[:, None], 0))
         rows, age = episode[time_of, copy] * len(rounds) + copy, time_of - began[time_of, copy]

@@ -61,7 +61,7 @@ class Match:
             watchdog(self.hang_seconds) as heartbeat,
             borrowed_globals(self.seeds),
             closing(env_factory.for_evaluation(len(self.seeds), self.folder, self.with_state)) as env,
-            self._recording(env) as recorder,
+            self._recording(env, env_factory) as recorder,
         ):
             control = self.controller(env)
             tracker = EpisodeTracker(env.copies, len(env.spec.agents), self.paid_alike)
@@ -96,10 +96,10 @@ class Match:
         seats = np.isin(np.arange(len(env.spec.agents)), self.seats)[None]
         return lambda step: seated(env.spec, seats, ours(step), theirs(step))
 
-    def _recording(self, env: BatchEnv) -> AbstractContextManager[Recorder | None]:
+    def _recording(self, env: BatchEnv, env_factory: EnvFactory) -> AbstractContextManager[Recorder | None]:
         if not (self.folder and self.settings.record):
             return nullcontext()
-        return closing(Recorder(self.folder, env.spec, self.seeds, self.first_episode))
+        return closing(Recorder(self.folder, env.spec, self.seeds, self.first_episode, env_factory.wrappers))
 
     @property
     def _has_a_policy(self) -> bool:

@@ -156,7 +156,7 @@ class Policy:
             (kind, row), space = self._buffer.places[slot], spec.action_spaces[slot]
             for path, leaf in leaf_spaces(space):
                 value = np.asarray(leaf_at(with_saved_keys(actions[agent], space), path))
-                if not (np.can_cast(value.dtype, leaf.dtype, "same_kind") and leaf.contains(value.astype(leaf.dtype))):
+                if not (np.allclose(cast := value.astype(leaf.dtype), value) and leaf.contains(cast)):
                     raise Refusal(f"The action of {agent!r}, {actions[agent]!r}, is not in {space}.")
                 leaf_at(joint[kind], path)[0, row] = value
         by_team = critics.by_team(self._control, step, joint, state)  # type: ignore[arg-type]

@@ -57,7 +57,7 @@ class Values:
                     scores = trainer.actors.unroll(trainer.normalised(obs))[index].expand(-1, len(options), -1, -1)
                     own = (
                         trainer.reward_scale * list(trainer.actors)[index].head.value(scores, action[index])[0, :, row]
-                    )  # type: ignore[operator]
+                    )
                     value = own + trainer.value_level / len(layout.teams[team])  # type: ignore[operator]
                 else:
                     value = self._value(obs, action)[:, team if self._mixers else layout.places[slot]]

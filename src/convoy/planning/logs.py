@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 from convoy.config.algorithms import TrainerConfig
+from convoy.data.logs.columns import wrappers_as_text
 from convoy.data.logs.dataset import Dataset, files_in
+from convoy.data.logs.log_file import LogFile
 from convoy.planning.plan import Plan
 from convoy_envs.refusal import Refusal
 
@@ -33,11 +35,16 @@ def with_dataset_checked(plan: Plan) -> Plan:
 
     if (path := plan.config.dataset) is None:
         return plan
+    (files, deeper), ours = files_in(path), wrappers_as_text(plan.env_factory.wrappers)
+    for file in (file for file in map(LogFile, files) if file.wrappers not in (None, ours)):
+        raise Refusal(
+            f"dataset: {file.path} was recorded with the wrappers {(file.wrappers or b'').decode(errors='replace')}, "
+            f"but this run has {ours.decode()}. Use the same. A baseline plays without any."
+        )
     others = plan.memory_bytes or 0
     dataset = Dataset(path, plan.spec, plan.uses_state, memory_limit(plan.config).size - others)
     if dataset.seeds & set(map(str, plan.final_seeds)):
         raise Refusal(f"The dataset holds episodes on which seed={plan.config.seed} is evaluated. Use another seed.")
-    files, deeper = files_in(path)
     size = f"{len(dataset.lengths):,} episodes with {dataset.lengths.sum():,} env steps"
     notes = [f"The dataset has {size}, in {len(files)} file{'s' * (len(files) > 1)}. The environment only evaluates."]
     if deeper:

@@ -156,7 +156,7 @@ def draw_improvement(contest: Contest, colours: GroupColours) -> Figure | None:
     axes.set(
         xlim=(-0.02, 1.02),
         ylim=(len(others) - 0.5, -0.5),
-        xlabel=_wrapped(f"probability that {first.name} is better", 0.6),
+        xlabel=_wrapped(f"probability that {first.name} is better", 0.7),
     )
     return figure
 

@@ -62,7 +62,7 @@ class Record:
         if not len(curve := self.curve(metric, of_evaluations)) or not curve[0, 0]:
             return curve
         first = self._first_row.get(f"start/{metric}") if of_evaluations else curve[0, 2]
-        return np.vstack([[0, 0, first], curve]) if _is_number(first) else curve  # type: ignore[list-item]
+        return np.vstack([[0, 0, first], curve]) if _is_number(first) else curve
 
     @cached_property
     def _first_row(self) -> dict[str, Any]:

@@ -57,8 +57,9 @@ def as_latex(contests: Sequence[Contest]) -> str:
     ]
     for contest in contests:
         arrow = r"$\uparrow$" if contest.goal == "max" else r"$\downarrow$"
-        cells = [_cell(contest, who) if who in contest.strata else "--" for who in entrants]
-        lines.append(" & ".join([f"{for_latex(contest.title)}, {for_latex(contest.metric)} {arrow}", *cells]) + r" \\")
+        values, bounds = zip(*(_cell(contest, who) for who in entrants), strict=True)
+        lines.append(" & ".join([f"{for_latex(contest.title)}, {for_latex(contest.metric)} {arrow}", *values]) + r" \\")
+        lines += [" & ".join(["", *bounds]) + r" \\"] * any(bounds)
         notes.append(", ".join(filter(None, [contest.title, contest.summed])))
         for row in rows_of(contest):
             runs = f"{row.runs} run{'s' * (row.runs > 1)}" + f", {row.diverged} diverged" * bool(row.diverged)
@@ -66,9 +67,10 @@ def as_latex(contests: Sequence[Contest]) -> str:
     return "\n".join([*(f"% {for_latex_comment(note)}" for note in notes), *lines, r"\hline", r"\end{tabular}", ""])
 
 
-def _cell(contest: Contest, who: Entrant) -> str:
-    estimate = contest.standings[who]
+def _cell(contest: Contest, who: Entrant) -> tuple[str, str]:
+    """The score, and the interval to stand below it."""
+    if (estimate := contest.standings.get(who)) is None:
+        return "--", ""
     value, bounds = (text.replace("-", "$-$") for text in (number(estimate.value), interval(estimate)))
-    if who == contest.clear_winner:
-        value = rf"\textbf{{{value}}}"
-    return value + r"$^\dagger$" * bool(contest.diverged.get(who)) + rf" {{\scriptsize {bounds}}}" * bool(bounds)
+    value = rf"\textbf{{{value}}}" if who == contest.clear_winner else value
+    return value + r"$^\dagger$" * bool(contest.diverged.get(who)), bounds and rf"{{\scriptsize {bounds}}}"

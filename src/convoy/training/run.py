@@ -159,9 +159,9 @@ class Run:
             self.folder.write_summary(self.earlier)  # a refused extension must not change a finished run's status
             return
         outcome: dict[str, Any] = {"status": _status_after(error), "error": f"{type(error).__name__}: {error}"}
-        self._write_summary(
-            **outcome, **({"diagnosis": self._diagnosis(outcome)} if isinstance(error, Diverged) else {})
-        )
+        if isinstance(error, Diverged):
+            outcome["diagnosis"] = self._diagnosis(outcome)
+        self._write_summary(**outcome)
         self._draw_curve({})
         if self.folder.checkpoints.folders():
             console.say(f"To resume from the last checkpoint, repeat the command with run_dir={self.folder.path}")

@@ -1,6 +1,8 @@
 """Which columns hold an environment's arrays. docs/logs.md describes the format."""
 
+import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +15,7 @@ from convoy_envs.trees import choice_sizes, leaf_spaces
 FILE = "episodes.parquet"
 OBSERVATION, ACTION, MASK, STATE = "observation", "action", "action_mask", "state"
 NEXT = "next_"  # before the name of a column that holds what came after a truncation
+WRAPPERS = b"convoy.wrappers"  # in the metadata of a file that Convoy wrote
 
 
 class Place(NamedTuple):
@@ -61,3 +64,7 @@ def kinds_and_rows(spec: EnvSpec) -> tuple[Any, Any]:
     for index, kind in enumerate(spec.kinds):
         kinds[kind.slots], rows[kind.slots] = index, np.arange(len(kind.slots))
     return kinds, rows
+
+
+def wrappers_as_text(stack: Sequence[Any]) -> bytes:
+    return json.dumps(list(stack), default=str).encode()

@@ -167,7 +167,7 @@ class Dataset:
                 continue
             sizes = np.array(choice_sizes(space))
             options = options_before[kind] + sizes.cumsum() - sizes + taken - np.ravel(getattr(space, "start", 0))
-            legal = np.take_along_axis(self._seen[1][kind][at], options, 1).all(1)
+            legal: Any = np.take_along_axis(self._seen[1][kind][at], options, 1).all(1)
             file.refuse(name, ~legal, f"the row's {MASK} forbids this action.", own)
             options_before[kind] += sizes.sum()
 

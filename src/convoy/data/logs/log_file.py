@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from gymnasium import spaces
 
+from convoy.data.logs.columns import WRAPPERS
 from convoy_envs.batch_env import EnvSpec, Flags
 from convoy_envs.refusal import Refusal, suggest
 
@@ -32,6 +33,7 @@ class LogFile:
         self.path = path
         with self._opened() as file:
             self.rows, self.names = file.metadata.num_rows, file.schema_arrow.names
+            self.wrappers: bytes | None = (file.schema_arrow.metadata or {}).get(WRAPPERS)
 
     def require(self, name: str, why: str = FORMAT_IS) -> None:
         if self.names.count(name) != 1:
@@ -144,8 +146,8 @@ def _codes(texts: Any) -> tuple[Any, list[str]]:
 
 
 def _whole_bounds(space: Any) -> tuple[Any, Any]:
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return space.start, space.start + (space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1
+    if hasattr(space, "start"):  # Discrete or MultiDiscrete
+        return space.start, space.start + (space.nvec if space.shape else space.n) - 1
     if isinstance(space, spaces.MultiBinary) or space.dtype == bool:
         return 0, 1
     return np.iinfo(space.dtype).min, np.iinfo(space.dtype).max

@@ -8,7 +8,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from convoy.data.logs.columns import ACTION, FILE, MASK, NEXT, OBSERVATION, STATE, Column, columns_of, kinds_and_rows
+from convoy.data.logs.columns import (
+    ACTION,
+    FILE,
+    MASK,
+    NEXT,
+    OBSERVATION,
+    STATE,
+    WRAPPERS,
+    Column,
+    columns_of,
+    kinds_and_rows,
+    wrappers_as_text,
+)
 from convoy_envs.batch_env import Actions, EnvSpec, Flags, Sight, Step
 from convoy_envs.trees import Tree, leaf_at, leaf_spaces, leaves, map_tree
 
@@ -39,10 +51,13 @@ class _Moment(NamedTuple):
 class Recorder:
     """Writes one part of the file. Its episodes are numbered from `first_episode`, in the order of `seeds`."""
 
-    def __init__(self, folder: Path, spec: EnvSpec, seeds: Sequence[int], first_episode: int) -> None:
+    def __init__(
+        self, folder: Path, spec: EnvSpec, seeds: Sequence[int], first_episode: int, wrappers: Sequence[Any]
+    ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._file = folder / f"{FILE}.{first_episode:09d}"
         self._spec, self._seeds, self._first_episode = spec, np.array(seeds), first_episode
+        self._about = {WRAPPERS: wrappers_as_text(wrappers)}
         self._going, self._steps = np.ones(len(seeds), bool), 0
         self._moments: list[_Moment] = []
         self._writer: pq.ParquetWriter | None = None
@@ -88,6 +103,7 @@ class Recorder:
         if not self._moments:
             return
         table = self._table(map_tree(lambda *parts: np.concatenate(parts), *self._moments))
+        table = table.replace_schema_metadata(self._about)
         self._writer = self._writer or pq.ParquetWriter(self._file, table.schema, compression=COMPRESSION)
         self._writer.write_table(table)
         self._moments.clear()
