@@ -7,9 +7,11 @@ nav:
   - Tutorial: index.md
   - How to:
       - Add your environment: environments.md
+      - When a run does not learn: diagnosis.md
       - Control your town's signals: signals.md
       - Train for a competitive game: competitive.md
       - Curricula and callbacks: curricula.md
+      - Record episodes, and learn from logs: logs.md
       - Extend Convoy: extending.md
       - Use RLlib's own algorithms: rllib.md
       - Evaluate, load and export: evaluation.md

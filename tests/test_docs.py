@@ -58,3 +58,10 @@ def test_from_a_game_to_a_rated_agent(tmp_path):
     assert [player["run"] for player in results["players"]] == ["pool", "self", None]
     for run in ("pool", "self"):  # exact, where a few games' returns are luck; random play has 0.458
         assert json.loads((tmp_path / f"outputs/kuhn/{run}/summary.json").read_text())["eval"]["exploitability"] < 0.35
+
+
+def test_from_a_recording_to_a_clone_and_onward(tmp_path):
+    (tmp_path / "look.py").write_text("".join(blocks("logs.md", "python")))
+    run_in_a_checkout("".join([*blocks("logs.md", "bash"), "python look.py"]), tmp_path)
+    for run in ("clone", "onward"):  # random play rescues about 0.01
+        assert json.loads((tmp_path / f"outputs/{run}/summary.json").read_text())["eval"]["rescued"] > 0.9

@@ -161,9 +161,7 @@ def test_a_diverged_seed_counts_as_the_worst_and_a_delay_reaches_marl_eval_negat
         "absolute_metrics": {"negative_delay": [-80]},
     }
     for of_evaluations in (False, True):
-        steady, risky = (
-            draw_curves(env, GroupColours(list(env.groups), ["steps", "seconds"]), of_evaluations).axes[0].lines[:2]
-        )
+        steady, risky = draw_curves(env, GroupColours(list(env.groups)), ["steps"], of_evaluations).axes[0].lines[:2]
         assert (steady.get_ydata()[-1], risky.get_ydata()[-1]) == pytest.approx((30, 40))
 
 

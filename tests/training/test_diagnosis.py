@@ -44,6 +44,9 @@ def slow(*values):
         slow("Recall", "needs a memory", "model=gru"),
         slow("Recall algo=qmix", "needs a memory", "model=gru"),
         slow("Whisper", "a teammate sees", "model=agent_attention"),
+        slow("Echo algo.lr=1e-9", "too small", "algo.lr=0.001"),  # a probe beats it, but needs nothing that it lacks
+        slow("Recall model=gru algo.lr=1e-9", "too small", "algo.lr=0.001"),
+        slow("Echo algo=iql algo.warmup=5000", "before the first update", "stop.env_steps=50000"),
     ],
 )
 def test_the_cause_comes_first(causes, keys, cause, fix):
@@ -58,13 +61,11 @@ def test_the_cause_comes_first(causes, keys, cause, fix):
         "Echo algo.batch_size=256",
         slow("Echo algo=iql"),  # its curve rises, but only as its exploration fades
         slow("Echo model.agent_id=false"),
-        slow("Echo algo.lr=1e-9"),  # a probe beats it, but needs nothing that it lacks
-        slow("Recall model=gru algo.lr=1e-9"),
         slow("Savings +env.kwargs.steps=5 algo.batch_size=256 algo.gamma=0.9"),
     ],
 )
 def test_no_cause_is_named_that_does_not_hold(causes, keys):
-    assert [cause for cause in causes(*keys.split()) if "too large" not in cause] == []
+    assert causes(*keys.split()) == []
 
 
 def test_any_run_can_be_diagnosed_later(causes, tmp_path):
@@ -103,6 +104,17 @@ def test_a_rise_is_told_from_a_plateau_and_from_noise(tmp_path):
         for level in (noise, np.minimum(time, 20) * 2 + noise, -time + noise):
             assert from_logs.still_rising(history(tmp_path, train_return=level)) is None
     assert from_logs.still_rising(history(tmp_path, train_return=time, selection_return=[50] * 40)) is None
+
+
+@pytest.mark.parametrize(
+    ("level", "by_agent", "random", "is_named"),
+    [(0, [0, 0], 0, True), (-200, [-100, -100], -200, True), (0, [1, -1], 0, False), (8, [4, 4], 3, False)],
+)
+def test_a_level_curve_need_not_mean_that_nothing_is_paid(tmp_path, level, by_agent, random, is_named):
+    logged = history(tmp_path, train_return=[level] * 9)
+    logged.summary["eval"] = {"return": level, "returns": dict(enumerate(by_agent))}
+    logged.summary["baselines"] = {"random": {"return": random}}
+    assert bool(from_logs.no_reward(logged)) == is_named
 
 
 def test_large_updates_need_a_sign(tmp_path):

@@ -207,7 +207,7 @@ class Trainer(nn.Module):
 
         `obs` is not normalised. A V critic ignores each agent's own `action`.
         """
-        raise Refusal(f"algo={self.config.name} learns no values.")
+        raise Refusal(f"algo={self.config.name} gives no values, since its trainer has no method `value`.")
 
     def update(self, rollout: Rollout, env_steps: int) -> dict[str, float]:
         """One iteration's learning. `env_steps` were taken before `rollout`."""

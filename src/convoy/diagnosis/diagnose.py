@@ -65,7 +65,9 @@ def _findings(plan: Plan, folder: RunFolder, history: History, plays: bool) -> l
     if play.is_unsurpassed and not falls_short:
         return []
     found = [from_logs.large_updates(history, falls_short), *play.findings, from_logs.still_rising(history)]
-    return found if any(found) or not falls_short else [from_logs.collapsed_exploration(history)]
+    if any(found) or not falls_short:
+        return found
+    return [from_logs.small_updates(history) or from_logs.collapsed_exploration(history)]
 
 
 def _play(plan: Plan, folder: RunFolder, history: History, play: _Play) -> None:

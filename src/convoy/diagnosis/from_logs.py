@@ -18,7 +18,7 @@ STEPS_TO_EXPLORE = 200_000
 HIGH_KL = 0.3  # PPO's usual steps have a tenth of it at most
 HIGH_VALUE = 5  # times what rewards of the usual size could add up to
 COLLAPSED = 0.03  # of the first entropy
-HIGH_RATE = 5  # times the algorithm's default
+HIGH_RATE, LOW_RATE = 5, 0.03  # times the algorithm's default
 RISE = 0.08  # of the whole gain, in the last quarter
 
 
@@ -30,14 +30,25 @@ def no_reward(history: History) -> Finding | None:
     others = int((~np.isclose(returns, lowest, atol=1e-9, rtol=1e-6)).sum())
     if others > RARELY * len(returns) or not np.allclose([it for it in scores if it is not None], lowest, 1e-6, 1e-9):
         return None
-    evidence = f"The training episodes had a return of {lowest:.4g} in "
-    evidence += f"{len(returns) - others} of {len(returns)} iterations" if others else f"all {len(returns)} iterations"
-    evidence += ", so nothing told good actions from bad ones. Check that the environment pays, or reward novelty."
+    by_agent, random = history.result.get("returns", {}).values(), history.random.get("return", min(lowest, 0))
+    # Rewards may cancel between agents, or the run may have begun with a policy that earns them all.
+    if min(by_agent, default=0) < 0 < max(by_agent, default=0) or lowest > random + 1e-6 * abs(random):
+        return None
+    often = f"{len(returns) - others} of {len(returns)}" if others else f"all {len(returns)}"
+    evidence = (
+        f"The training episodes had a return of {lowest:.4g} in {often} iterations, so nothing told good actions "
+        "from bad ones. Check that the environment pays, or reward novelty."
+    )
+    bonus = ["algo.shaping._target_=convoy.algorithms.shaping.RND"]
     if not isinstance(config.algo, TrainerConfig):
-        bonus = ["algo=ppo", "algo.shaping._target_=convoy.algorithms.shaping.RND"]
-    else:
-        bonus = [] if config.algo.shaping else ["algo.shaping._target_=convoy.algorithms.shaping.RND"]
-    cause = "a reward was hardly ever seen" if others else "no reward was ever seen"
+        bonus.insert(0, "algo=ppo")
+    elif config.algo.shaping:
+        bonus = []
+    elif not config.algo.target.startswith("convoy."):  # its file may lack the key
+        bonus = [f"+{bonus[0]}"]
+    cause = ("a reward was hardly ever seen" if others else "no reward was ever seen") + ", but a constant one" * bool(
+        lowest
+    )
     return Finding(cause, evidence, [*bonus, *longer(config, 2, STEPS_TO_EXPLORE)])
 
 
@@ -61,6 +72,20 @@ def large_updates(history: History, falls_short: bool) -> Finding | None:
         return None
     smaller = {key: usual[key] for key in ours if ours[key] > usual.get(key, math.inf)} or {"lr": ours["lr"] / 4}
     return Finding("the updates are too large", " ".join(signs), [f"algo.{key}={it:g}" for key, it in smaller.items()])
+
+
+def small_updates(history: History) -> Finding | None:
+    """Ask only if the run falls short for no other known cause."""
+    if not isinstance(algo := history.config.algo, TrainerConfig):
+        return None
+    if 0 <= (stored := history.series("replay_steps").max(initial=-1)) < (warmup := getattr(algo, "warmup", 0)):
+        evidence = f"The replay held {stored:,.0f} env steps, and updates begin at algo.warmup={warmup}."
+        return Finding("the budget ended before the first update", evidence, longer(history.config, 4, 10 * warmup))
+    ours, usual = _step_sizes(algo)["lr"], _step_sizes(_defaults_of(algo)).get("lr", 0)
+    if ours > LOW_RATE * usual:
+        return None
+    evidence = f"The return is not rising, and algo.lr={ours:g} is far below its default."
+    return Finding("the updates are too small", evidence, [f"algo.lr={usual:g}"])
 
 
 def collapsed_exploration(history: History) -> Finding | None:

@@ -39,12 +39,17 @@ class History:
         return self.summary.get("eval") or {}
 
     @property
+    def random(self) -> dict[str, Any]:
+        """The same for random play."""
+        return (self.summary.get("baselines") or {}).get("random", {})
+
+    @property
     def has_diverged(self) -> bool:
         return self.summary.get("status") == "diverged"
 
     @cached_property
     def is_no_better_than_random(self) -> bool:
-        gap = (self.summary.get("baselines") or {}).get("random", {}).get("policy_gap")
+        gap = self.random.get("policy_gap")
         if not gap or gap["mean"] is None:
             return False
         sign = 1 if self.config.checkpoint.goal == "max" else -1

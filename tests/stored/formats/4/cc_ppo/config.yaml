@@ -2,8 +2,9 @@ format: 4
 first_format: 4
 mode: train
 seed: 0
-run_dir: /tmp/tmphc5n5_ut
+run_dir: /tmp/tmpkhycpsp6
 init_from: null
+dataset: null
 force: false
 trust: false
 shared_reward: false
@@ -44,7 +45,11 @@ algo:
   lr: 0.001
   max_grad_norm: 0.5
   max_bad_updates: 20
+  adam_epsilon: 1.0e-05
+  whole_episodes: false
+  standardise_rewards: false
   lag: 0
+  shaping: null
   head: null
   loss:
     _target_: convoy.algorithms.on_policy.ppo_loss.ClippedLoss
@@ -58,6 +63,11 @@ algo:
     other_actions: false
   pull: 0.0
   reference_steps: 200000
+  n_steps: null
+  normalise_advantages: true
+  critic_lr: null
+  target_rate: null
+  target_period: 1
   entropy: 0.01
   value_weight: 0.5
   huber_delta: 10.0
@@ -76,6 +86,8 @@ model:
   policy:
     _target_: convoy.models.policies.Actor
   layer_norm: false
+  init: orthogonal
+  last_action: false
   communication: null
 opponents:
   name: self
@@ -124,9 +136,11 @@ eval:
   greedy: auto
   opponents: null
   every_env_steps: null
+  at_start: false
   selection_episodes: 16
   max_steps: 40
   checkpoint: best
+  record: false
   video: false
   video_format: gif
   video_fps: 15
@@ -135,6 +149,11 @@ report:
   metric: null
   goal: null
   labels: {}
+  scores: []
+  width: two_columns
+  panels:
+  - steps
+  - seconds
 checkpoint:
   seconds: 120.0
   keep: 3

@@ -2,8 +2,9 @@ format: 4
 first_format: 4
 mode: train
 seed: 0
-run_dir: /tmp/tmpfvwz34i9
+run_dir: /tmp/tmpnw2fqt0y
 init_from: null
+dataset: null
 force: false
 trust: false
 shared_reward: false
@@ -46,6 +47,7 @@ algo:
   whole_episodes: false
   standardise_rewards: true
   lag: 0
+  shaping: null
   head:
     _target_: convoy.models.off_policy_heads.DeterministicHead
   loss:
@@ -142,6 +144,7 @@ eval:
   selection_episodes: 16
   max_steps: 40
   checkpoint: best
+  record: false
   video: false
   video_format: gif
   video_fps: 15
@@ -151,6 +154,10 @@ report:
   goal: null
   labels: {}
   scores: []
+  width: two_columns
+  panels:
+  - steps
+  - seconds
 checkpoint:
   seconds: 120.0
   keep: 3

@@ -2,8 +2,9 @@ format: 4
 first_format: 4
 mode: train
 seed: 0
-run_dir: /tmp/tmpkxhm9ndx
+run_dir: /tmp/tmph244b9ez
 init_from: null
+dataset: null
 force: false
 trust: false
 shared_reward: false
@@ -46,6 +47,7 @@ algo:
   whole_episodes: false
   standardise_rewards: true
   lag: 0
+  shaping: null
   head:
     _target_: convoy.models.off_policy_heads.SquashedHead
   loss:
@@ -66,6 +68,7 @@ algo:
   temperature: auto
   target_entropy: 0.3
   sequential: true
+  conservative: 0.0
 model:
   name: auto
   hidden:
@@ -134,6 +137,7 @@ eval:
   selection_episodes: 16
   max_steps: 40
   checkpoint: best
+  record: false
   video: false
   video_format: gif
   video_fps: 15
@@ -143,6 +147,10 @@ report:
   goal: null
   labels: {}
   scores: []
+  width: two_columns
+  panels:
+  - steps
+  - seconds
 checkpoint:
   seconds: 120.0
   keep: 3

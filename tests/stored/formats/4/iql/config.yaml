@@ -2,8 +2,9 @@ format: 4
 first_format: 4
 mode: train
 seed: 0
-run_dir: /tmp/tmpjrutbkv1
+run_dir: /tmp/tmpvec00c64
 init_from: null
+dataset: null
 force: false
 trust: false
 shared_reward: false
@@ -43,11 +44,14 @@ algo:
   lr: 0.001
   max_grad_norm: 10.0
   max_bad_updates: 20
+  adam_epsilon: 1.0e-05
+  whole_episodes: false
+  standardise_rewards: true
   lag: 0
+  shaping: null
   head: null
   loss:
     _target_: convoy.algorithms.off_policy.q_loss.SquaredError
-  standardise_rewards: true
   updates: 2
   minibatch_size: 32
   replay_size: 1024
@@ -62,6 +66,7 @@ algo:
     - 1.0
   - - 100000.0
     - 0.05
+  conservative: 0.0
   mixer: null
   double_q: true
 model:
@@ -78,6 +83,8 @@ model:
   policy:
     _target_: convoy.models.policies.Actor
   layer_norm: false
+  init: orthogonal
+  last_action: false
   communication: null
 opponents:
   name: self
@@ -126,9 +133,11 @@ eval:
   greedy: true
   opponents: null
   every_env_steps: null
+  at_start: false
   selection_episodes: 200
   max_steps: 40
   checkpoint: best
+  record: false
   video: false
   video_format: gif
   video_fps: 15
@@ -137,6 +146,11 @@ report:
   metric: null
   goal: null
   labels: {}
+  scores: []
+  width: two_columns
+  panels:
+  - steps
+  - seconds
 checkpoint:
   seconds: 120.0
   keep: 3

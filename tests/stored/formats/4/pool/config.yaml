@@ -2,8 +2,9 @@ format: 4
 first_format: 4
 mode: train
 seed: 1
-run_dir: /tmp/tmp09b6ytzp
+run_dir: /tmp/tmpac5ng4h0
 init_from: null
+dataset: null
 force: false
 trust: false
 shared_reward: false
@@ -46,6 +47,7 @@ algo:
   whole_episodes: false
   standardise_rewards: false
   lag: 0
+  shaping: null
   head: null
   loss:
     _target_: convoy.algorithms.on_policy.ppo_loss.ClippedLoss
@@ -138,6 +140,7 @@ eval:
   selection_episodes: 200
   max_steps: 40
   checkpoint: best
+  record: false
   video: false
   video_format: gif
   video_fps: 15
@@ -147,6 +150,10 @@ report:
   goal: null
   labels: {}
   scores: []
+  width: two_columns
+  panels:
+  - steps
+  - seconds
 checkpoint:
   seconds: 120.0
   keep: 3

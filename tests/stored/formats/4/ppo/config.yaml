@@ -2,8 +2,9 @@ format: 4
 first_format: 4
 mode: train
 seed: 0
-run_dir: /tmp/tmplswga1g5
+run_dir: /tmp/tmp5dr5za18
 init_from: null
+dataset: null
 force: false
 trust: false
 shared_reward: false
@@ -43,6 +44,7 @@ algo:
   whole_episodes: false
   standardise_rewards: false
   lag: 0
+  shaping: null
   head: null
   loss:
     _target_: convoy.algorithms.on_policy.ppo_loss.ClippedLoss
@@ -131,6 +133,7 @@ eval:
   selection_episodes: 16
   max_steps: 40
   checkpoint: best
+  record: false
   video: false
   video_format: gif
   video_fps: 15
@@ -140,6 +143,10 @@ report:
   goal: null
   labels: {}
   scores: []
+  width: two_columns
+  panels:
+  - steps
+  - seconds
 checkpoint:
   seconds: 120.0
   keep: 3

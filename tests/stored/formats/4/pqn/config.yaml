@@ -2,8 +2,9 @@ format: 4
 first_format: 4
 mode: train
 seed: 0
-run_dir: /tmp/tmpwrchobzr
+run_dir: /tmp/tmp86jym38u
 init_from: null
+dataset: null
 force: false
 trust: false
 shared_reward: false
@@ -39,13 +40,16 @@ algo:
   lr: 0.001
   max_grad_norm: 10.0
   max_bad_updates: 20
+  adam_epsilon: 1.0e-05
+  whole_episodes: false
+  standardise_rewards: true
   lag: 0
+  shaping: null
   head: null
   loss:
     _target_: convoy.algorithms.off_policy.q_loss.SquaredError
   epochs: 2
   minibatches: 4
-  standardise_rewards: true
   bins: 5
   td_lambda: 0.6
   epsilon:
@@ -53,6 +57,7 @@ algo:
     - 1.0
   - - 50000.0
     - 0.05
+  conservative: 0.0
   mixer:
     _target_: convoy.models.mixers.SumMixer
   layer_norm: true
@@ -70,6 +75,8 @@ model:
   policy:
     _target_: convoy.models.policies.Actor
   layer_norm: true
+  init: orthogonal
+  last_action: false
   communication: null
 opponents:
   name: self
@@ -118,9 +125,11 @@ eval:
   greedy: true
   opponents: null
   every_env_steps: null
+  at_start: false
   selection_episodes: 16
   max_steps: 40
   checkpoint: best
+  record: false
   video: false
   video_format: gif
   video_fps: 15
@@ -129,6 +138,11 @@ report:
   metric: null
   goal: null
   labels: {}
+  scores: []
+  width: two_columns
+  panels:
+  - steps
+  - seconds
 checkpoint:
   seconds: 120.0
   keep: 3

@@ -2,8 +2,9 @@ format: 4
 first_format: 4
 mode: train
 seed: 0
-run_dir: /tmp/tmpi317th6t
+run_dir: /tmp/tmp62l48p8p
 init_from: null
+dataset: null
 force: false
 trust: false
 shared_reward: false
@@ -43,6 +44,7 @@ algo:
   whole_episodes: false
   standardise_rewards: true
   lag: 0
+  shaping: null
   head: null
   loss:
     _target_: convoy.algorithms.off_policy.q_loss.SquaredError
@@ -60,6 +62,7 @@ algo:
     - 1.0
   - - 100000.0
     - 0.05
+  conservative: 0.0
   mixer:
     _target_: convoy.models.mixers.DuplexMixer
     heads: 1
@@ -133,6 +136,7 @@ eval:
   selection_episodes: 16
   max_steps: 40
   checkpoint: best
+  record: false
   video: false
   video_format: gif
   video_fps: 15
@@ -142,6 +146,10 @@ report:
   goal: null
   labels: {}
   scores: []
+  width: two_columns
+  panels:
+  - steps
+  - seconds
 checkpoint:
   seconds: 120.0
   keep: 3

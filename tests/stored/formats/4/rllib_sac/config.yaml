@@ -2,8 +2,9 @@ format: 4
 first_format: 4
 mode: train
 seed: 0
-run_dir: /tmp/tmpyr59x04e
+run_dir: /tmp/tmpzzm6ld4b
 init_from: null
+dataset: null
 force: false
 trust: false
 shared_reward: false
@@ -66,6 +67,8 @@ model:
   policy:
     _target_: convoy.models.policies.Actor
   layer_norm: false
+  init: orthogonal
+  last_action: false
   communication: null
 opponents:
   name: self
@@ -114,9 +117,11 @@ eval:
   greedy: auto
   opponents: null
   every_env_steps: null
+  at_start: false
   selection_episodes: 16
   max_steps: 40
   checkpoint: best
+  record: false
   video: false
   video_format: gif
   video_fps: 15
@@ -125,6 +130,11 @@ report:
   metric: null
   goal: null
   labels: {}
+  scores: []
+  width: two_columns
+  panels:
+  - steps
+  - seconds
 checkpoint:
   seconds: 120.0
   keep: 3

@@ -2,8 +2,9 @@ format: 4
 first_format: 4
 mode: train
 seed: 0
-run_dir: /tmp/tmptt2qc_jf
+run_dir: /tmp/tmpcsnwfjwm
 init_from: null
+dataset: null
 force: false
 trust: false
 shared_reward: false
@@ -36,11 +37,14 @@ algo:
   lr: 0.003
   max_grad_norm: 10.0
   max_bad_updates: 20
+  adam_epsilon: 1.0e-05
+  whole_episodes: false
+  standardise_rewards: true
   lag: 0
+  shaping: null
   head: null
   loss:
     _target_: convoy.algorithms.off_policy.q_loss.SquaredError
-  standardise_rewards: true
   updates: 2
   minibatch_size: 32
   replay_size: 1024
@@ -51,6 +55,7 @@ algo:
   bins: 5
   td_lambda: 0.0
   epsilon: 1.0
+  conservative: 0.0
   mixer:
     _target_: convoy.models.mixers.SumMixer
   double_q: true
@@ -68,6 +73,8 @@ model:
   policy:
     _target_: convoy.models.policies.Actor
   layer_norm: false
+  init: orthogonal
+  last_action: false
   communication: null
 opponents:
   name: self
@@ -116,9 +123,11 @@ eval:
   greedy: true
   opponents: null
   every_env_steps: null
+  at_start: false
   selection_episodes: 16
   max_steps: 40
   checkpoint: best
+  record: false
   video: false
   video_format: gif
   video_fps: 15
@@ -127,6 +136,11 @@ report:
   metric: null
   goal: null
   labels: {}
+  scores: []
+  width: two_columns
+  panels:
+  - steps
+  - seconds
 checkpoint:
   seconds: 120.0
   keep: 3

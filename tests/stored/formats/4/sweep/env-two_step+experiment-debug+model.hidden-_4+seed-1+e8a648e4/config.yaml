@@ -2,8 +2,9 @@ format: 4
 first_format: 4
 mode: train
 seed: 1
-run_dir: /tmp/tmp7obkni_a/env-two_step+experiment-debug+model.hidden-_4+seed-1+e8a648e4
+run_dir: /tmp/tmpekz3xmev/env-two_step+experiment-debug+model.hidden-_4+seed-1+e8a648e4
 init_from: null
+dataset: null
 force: false
 trust: false
 shared_reward: false
@@ -36,7 +37,11 @@ algo:
   lr: 0.001
   max_grad_norm: 0.5
   max_bad_updates: 20
+  adam_epsilon: 1.0e-05
+  whole_episodes: false
+  standardise_rewards: false
   lag: 0
+  shaping: null
   head: null
   loss:
     _target_: convoy.algorithms.on_policy.ppo_loss.ClippedLoss
@@ -48,6 +53,11 @@ algo:
     _target_: convoy.models.critics.LocalCritic
   pull: 0.0
   reference_steps: 200000
+  n_steps: null
+  normalise_advantages: true
+  critic_lr: null
+  target_rate: null
+  target_period: 1
   entropy: 0.01
   value_weight: 0.5
   huber_delta: 10.0
@@ -66,6 +76,8 @@ model:
   policy:
     _target_: convoy.models.policies.Actor
   layer_norm: false
+  init: orthogonal
+  last_action: false
   communication: null
 opponents:
   name: self
@@ -114,9 +126,11 @@ eval:
   greedy: auto
   opponents: null
   every_env_steps: null
+  at_start: false
   selection_episodes: 16
   max_steps: 1000
   checkpoint: best
+  record: false
   video: false
   video_format: gif
   video_fps: 15
@@ -125,6 +139,11 @@ report:
   metric: null
   goal: null
   labels: {}
+  scores: []
+  width: two_columns
+  panels:
+  - steps
+  - seconds
 checkpoint:
   seconds: 120.0
   keep: 3
@@ -140,7 +159,7 @@ wandb:
   mode: disabled
   project: convoy
   entity: null
-  group: tmp7obkni_a
+  group: tmpekz3xmev
   tags: []
   log_checkpoint: false
 callbacks: {}
