@@ -122,3 +122,22 @@ class Shifts(Recall):
 
     def pay(self, action):
         return (action > 0) == (self.note * [1, -1] > 0)
+
+
+class Sledge(Trouble):
+    """Each pushes a sledge to stand at 0, and sees its place but not its speed."""
+
+    def __init__(self, copies):
+        super().__init__(copies, 2, 1, 3, 40)
+        self.speed = np.zeros_like(self.note)
+
+    def begin(self, copy, generator):
+        self.note[copy], self.speed[copy], self.clock[copy] = *generator.uniform(-1, 1, (2, 2)), 0
+
+    def pay(self, action):
+        self.speed = (self.speed + 0.3 * (action - 1)).clip(-2, 2)
+        self.note = (self.note + 0.3 * self.speed).clip(-4, 4)
+        return -abs(self.note) - 0.3 * abs(self.speed)
+
+    def sees(self):
+        return [self.note / 4]

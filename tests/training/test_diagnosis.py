@@ -15,7 +15,7 @@ from harness import config_of
 
 @pytest.fixture
 def causes(tmp_path, monkeypatch):
-    monkeypatch.setattr(diagnose, "SECONDS_OF_A_CAUSE", 300)  # so that a busy machine finds the same
+    monkeypatch.setattr("convoy.diagnosis.trials.SECONDS_OF_A_TEST", 300)  # so that a busy machine finds the same
     monkeypatch.setattr(diagnose, "SECONDS_TO_BUILD", 300)
     monkeypatch.setattr(diagnose, "SLOWEST", 0)
 
@@ -43,6 +43,7 @@ def slow(*values):
         slow("Shifts model.agent_id=false", "different roles", "model.agent_id=true"),
         slow("Recall", "needs a memory", "model=gru"),
         slow("Recall algo=qmix", "needs a memory", "model=gru"),
+        slow("Sledge stop.env_steps=100000", "needs a memory", "model=gru"),
         slow("Whisper", "a teammate sees", "model=agent_attention"),
         slow("Echo algo.lr=1e-9", "too small", "algo.lr=0.001"),  # a probe beats it, but needs nothing that it lacks
         slow("Recall model=gru algo.lr=1e-9", "too small", "algo.lr=0.001"),

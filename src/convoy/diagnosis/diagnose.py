@@ -22,7 +22,6 @@ from convoy.runs.folder import RunFolder
 from convoy.seeds import borrowed_globals
 
 FEWEST_ENV_STEPS = 2000  # a shorter run only shows that its set-up works
-SECONDS_OF_A_CAUSE = 3.0
 SLOWEST = 1000  # env steps a second, in one copy; below it, there is no time to play enough
 FEWEST_COPIES, MOST_COPIES, STEPS_OF_A_ROUND = 12, 64, 4000
 SECONDS_TO_BUILD = 2.0
@@ -74,21 +73,21 @@ def _play(plan: Plan, folder: RunFolder, history: History, play: _Play) -> None:
     with _trials(plan, folder, history) as trials, suppress(TimeIsUp):
         if trials is None:
             return
-        trials.allow(SECONDS_OF_A_CAUSE / 2)
+        trials.allow(share=0.5)
         ours, random = trials.play(trials.policy), trials.play(from_play.at_random)
         try:
             with suppress(TimeIsUp):
-                trials.allow(SECONDS_OF_A_CAUSE)
+                trials.allow()
                 if finding := from_play.late_rewards(trials, ours, random, history.is_no_better_than_random):
                     play.findings.append(finding)
                     return
-            trials.allow(SECONDS_OF_A_CAUSE)
+            trials.allow()
             if finding := from_play.fixed_roles(trials, ours):
                 play.findings.append(finding)
             elif ours.mean >= trials.highest - 1e-6 * abs(trials.highest):
                 play.is_unsurpassed = True
             else:
-                trials.allow(SECONDS_OF_A_CAUSE)
+                trials.allow()
                 play.findings += from_play.missing_senses(trials, ours)
         finally:
             play.is_beaten = any(other.beats(ours) for other in trials.played)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from convoy_envs.trees import choice_sizes
 
 MOST_LEVELS, MOST_KINDS = 3, 3
 SEEN_SHARE = 0.3  # of a gain, at most, that the discount leaves
-BETTER_FIT = 0.95  # of the unexplained variance that a probe with the observation alone has
+BETTER_FIT, MUCH_BETTER_FIT = 0.95, 0.8  # of the unexplained variance that a probe with the observation alone has
 OWN_SHARE = 0.5  # of its gain over the policy, that such a probe must lack
 STEPS_TO_TRY = 100_000
 
@@ -128,19 +129,31 @@ def missing_senses(trials: Trials, ours: Played) -> Iterator[Finding]:
     senses: dict[str, Sequence[str]] = {name: [*has, name] for name in lacks if lacks[name]}
     if not senses or len(spec.kinds) > MOST_KINDS:
         return
-    probes, plain = Probes(trials, {ALONE: has} | senses), None
-    for name in senses:
-        with_it, without = probes.explained[name], probes.explained[ALONE]
-        if 1 - with_it > BETTER_FIT * (1 - max(without, 0)) or not (played := trials.play(probes.player(name))).beats(
-            ours
-        ):
+    senses[ALONE] = has
+    probes = Probes(trials, senses, trials.policy)
+
+    @cache
+    def played_by(name: str, refits: bool) -> Played:
+        """To refit a probe to its own play is a second step of policy iteration, which fine control needs."""
+        player = probes.player(name)
+        if refits:
+            trials.allow()
+            player = Probes(trials, {name: senses[name]}, player).player(name)
+        return trials.play(player)
+
+    errors = {name: probes.relative_error(name) for name in senses if name != ALONE}
+    tries = [(name, False) for name in errors if errors[name] <= BETTER_FIT]
+    tries += [(name, True) for name in errors if errors[name] <= MUCH_BETTER_FIT][:1]
+    for name, refits in tries:
+        if not (played := played_by(name, refits)).beats(ours):
             continue
-        if _owes_its_gain(played, plain := plain or trials.play(probes.player(ALONE)), ours):
+        plain = max(played_by(ALONE, False), played_by(ALONE, refits), key=lambda it: it.mean)
+        if _owes_its_gain(played, plain, ours):
             sense = {HISTORY: "history", IDENTITY: "identity", TEAMMATES: "teammates' observations"}[name]
             evidence = (
-                f"A probe that also gets an agent's {sense} predicts {with_it:.0%} of the variance of its next "
-                f"rewards, and one without that {max(without, 0):.0%}. Acting on them earns {played.mean:.4g} and "
-                f"{plain.mean:.4g}, and the policy earns {ours.mean:.4g}."
+                f"A probe that also gets an agent's {sense} predicts {probes.explained[name]:.0%} of the variance of "
+                f"its next rewards, and one without that {max(probes.explained[ALONE], 0):.0%}. Acting on them earns "
+                f"{played.mean:.4g} and {plain.mean:.4g}, and the policy earns {ours.mean:.4g}."
             )
             yield _with_more_senses(name, config, evidence, played)
             return

@@ -101,11 +101,11 @@ class Probe(nn.Module):
 
 
 class Probes:
-    """Fitted to the next few rewards of exploratory play. `senses` has what each one sees, by its name."""
+    """Fitted to the next few rewards of play that strays from `guide`. `senses` has what each one sees."""
 
-    def __init__(self, trials: Trials, senses: dict[str, Sequence[str]]) -> None:
+    def __init__(self, trials: Trials, senses: dict[str, Sequence[str]], guide: Maker) -> None:
         self._names, self._probes = list(senses), []
-        explored = list(_explore(trials))
+        explored = list(_explore(trials, guide))
         unexplained, total = torch.zeros(len(senses)), 0.0
         for inputs, action, target, is_held_out in explored:
             probe, every = Probe(list(senses.values()), inputs, action), torch.cat([*inputs.values(), action], -1)
@@ -117,6 +117,10 @@ class Probes:
         # On episodes that they were not fitted to, the share of the variance that each explains.
         self.explained = dict(zip(senses, (1 - unexplained / max(total, 1e-9)).tolist(), strict=True))
         self._policy = trials.policy
+
+    def relative_error(self, name: str) -> float:
+        """Its squared error, over that of the probe with the observation alone."""
+        return (1 - self.explained[name]) / max(1 - max(self.explained[ALONE], 0), 1e-9)
 
     def player(self, name: str) -> Maker:
         """Takes whichever that probe likes best, of the policy's action and a few others."""
@@ -150,17 +154,17 @@ class Probes:
 
 
 class _Explorer:
-    """Half of the copies play at random, and half follow the policy most of the time. `rows` keeps it all."""
+    """Half of the copies play at random, and half follow a guide most of the time. `rows` keeps it all."""
 
-    def __init__(self, policy: Maker, env: BatchEnv, seeds: Sequence[int]) -> None:
+    def __init__(self, guide: Maker, env: BatchEnv, seeds: Sequence[int]) -> None:
         self._spec, self._senses, self._generator = env.spec, _senses_of(env), np.random.default_rng(list(seeds))
-        self._policy, self._random = policy(env, seeds), random_controller(env.spec, seeds)
+        self._guide, self._random = guide(env, seeds), random_controller(env.spec, seeds)
         self._is_random = np.arange(env.copies)[:, None] < env.copies / 2
         self.rows: list[Any] = []
 
     def __call__(self, step: Step) -> Actions:
         explores = self._is_random | (self._generator.random(step.alive.shape) < EXPLORATION)
-        actions, by_kind = seated(self._spec, explores, self._random(step), self._policy(step)), []
+        actions, by_kind = seated(self._spec, explores, self._random(step), self._guide(step)), []
         for sense, action in zip(self._senses, actions, strict=True):
             inputs = sense(step)
             # Every probe is told how its copy plays, which a history would give away.
@@ -170,12 +174,12 @@ class _Explorer:
         return actions
 
 
-def _explore(trials: Trials) -> Any:
+def _explore(trials: Trials, guide: Maker) -> Any:
     """By kind: the inputs [D, any], the actions [D, A], the standardised targets [D], and which to hold out."""
     env, outcomes = trials.env, []
     length = min(ENV_STEPS, MOST_DECISIONS // len(env.spec.agents)) // env.copies + 1
     control: Any = None
-    for step, control in islice(trials.steps(lambda *it: _Explorer(trials.policy, *it), fresh=1), length):  # noqa: B007
+    for step, control in islice(trials.steps(lambda *it: _Explorer(guide, *it), fresh=1), length):  # noqa: B007
         reward = step.reward.astype(np.float32)
         if getattr(trials.plan.config.algo, "reward", "own") == "team":
             reward = reward.sum(1, keepdims=True).repeat(reward.shape[1], 1)

@@ -19,6 +19,7 @@ from convoy_envs.batch_env import Actions, BatchEnv, Controller, EnvSpec, Step
 
 Maker: TypeAlias = Callable[[BatchEnv, Sequence[int]], Controller]  # with an empty memory, for the copies' seeds
 
+SECONDS_OF_A_TEST = 3.0
 STEPS_OF_A_TRIAL, MOST_ROUNDS = 4000, 8
 CHANCE = 1e-3  # that a gain which counts is luck; a diagnosis makes about ten comparisons
 
@@ -58,8 +59,8 @@ class Trials:
         self.played: list[Played] = []
         self._deadline = math.inf
 
-    def allow(self, seconds: float) -> None:
-        self._deadline = time.monotonic() + seconds
+    def allow(self, share: float = 1) -> None:
+        self._deadline = time.monotonic() + share * SECONDS_OF_A_TEST
 
     def steps(self, make: Maker, fresh: int = 0) -> Iterator[tuple[Step, Controller]]:
         """The outcome of each step, for ever. Each value of `fresh` has other seeds."""
