@@ -15,7 +15,7 @@ TOY = "env=custom env.factory=toy_envs.troubles."
 ALIKE = "cluster.runners=0", "cluster.compile=false", "wandb.mode=disabled", "checkpoint.replay=false"
 RISING = "still rising"
 FAILURES = {  # the overrides, words of the cause, and a return that counts as learned
-    "late-reward": (f"{TOY}Savings stop.env_steps=60000", "later than the discount", 19),
+    "late-reward": (f"{TOY}Savings stop.env_steps=200000", "later than the discount", 19),
     "lock": (f"{TOY}Lock stop.env_steps=30000", "no reward", 1.9),
     "recall": (f"{TOY}Recall stop.env_steps=30000", "needs a memory", 1.9),
     "no-velocity": (
@@ -26,7 +26,7 @@ FAILURES = {  # the overrides, words of the cause, and a return that counts as l
     "whisper": (f"{TOY}Whisper stop.env_steps=20000", "a teammate sees", 1.9),
     "chairs": (f"{TOY}Chairs model.agent_id=false stop.env_steps=20000", "different roles", 2.9),
     "high-rate": ("env=cartpole use_tuned=false algo.lr=0.3 stop.env_steps=60000", "too large", 1800),
-    "short": ("env=foraging env.id=Foraging-8x8-2p-2f-v3 stop.env_steps=150000", RISING, 0.9),
+    "short": ("env=foraging env.id=Foraging-8x8-2p-2f-v3 stop.env_steps=40000", RISING, 0.9),
 }
 LEARNERS = {  # the overrides, and the env steps of most algorithms and of SAC
     "cartpole": ("env=cartpole", 80_000, 20_000),

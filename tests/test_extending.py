@@ -104,7 +104,7 @@ def test_agents_that_attend_to_each_other_learn_what_only_the_other_sees(own_pro
 @pytest.mark.slow
 def test_the_documented_encoder_and_loss_train_on_a_remote_runner_and_load(own_project, tmp_path):
     page = write_out("extending.md", own_project)
-    command, _ = re.findall(r"python src/main.py (.*)", page)
+    command, *_ = re.findall(r"python src/main.py (.*)", page)
     env = "env=custom", "env.factory=toy_envs.factories.observing", "+env.kwargs.space=nested"
 
     summary = convoy.train(convoy.compose(*shlex.split(command), *env, "experiment=debug", f"run_dir={tmp_path}/run"))

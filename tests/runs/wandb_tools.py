@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import wandb
 
 from runs.tools import PATIENCE, rows, still_running, summary
 from wandb_server import KEY, Server, StoredRun
@@ -28,6 +29,7 @@ def logged_in(tmp_path: Path) -> Iterator[Server]:
         settings = {"BASE_URL": server.url, "API_KEY": KEY, "ERROR_REPORTING": "false", "X_DISABLE_STATS": "true"}
         for name, value in (settings | {"SILENT": "true", "X_FILE_STREAM_TRANSMIT_INTERVAL": "0.1"}).items():
             patch.setenv(f"WANDB_{name}", value)
+        wandb.teardown()  # a test whose W&B process was killed leaves its key in this one
         yield server
 
 

@@ -38,6 +38,7 @@ def slow(*values):
     ("keys", "cause", "fix"),
     [
         ("Savings +env.kwargs.steps=30 algo.gamma=0.5", "later than the discount", "algo.gamma=0.999"),
+        slow("Savings stop.env_steps=200000 seed=1", "later than the discount", "algo.gamma=0.999"),  # it falls back
         ("Lock", "no reward was ever seen", "shaping.RND"),
         ("Chairs model.agent_id=false", "different roles", "model.agent_id=true"),
         slow("Shifts model.agent_id=false", "different roles", "model.agent_id=true"),

@@ -102,7 +102,9 @@ def _trials(plan: Plan, folder: RunFolder, history: History) -> Iterator[Trials 
     if len(speed) and plan.config.algo.batch_size / speed.min() < SLOWEST:
         yield None
         return
-    best, env_factory = folder.checkpoints.best(), without_window(plan.env_factory).at(first_copy=plan.shares.num_envs)
+    # If training has led away from its best policy, the cause shows in the latest one.
+    checkpoint = folder.checkpoints.named("latest" if history.has_fallen_back else "best", "checkpoint")
+    env_factory = without_window(plan.env_factory).at(first_copy=plan.shares.num_envs)
     with watchdog(plan.config.limits.hang_seconds), borrowed_globals([0]), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         started = time.monotonic()
@@ -111,5 +113,5 @@ def _trials(plan: Plan, folder: RunFolder, history: History) -> Iterator[Trials 
             yield None
             return
         with closing(env_factory.for_evaluation(copies)) as env:
-            policy = Contender(best.folder, best.plays_greedily(plan.config.eval.greedy)).opened(env.spec)
+            policy = Contender(checkpoint.folder, checkpoint.plays_greedily(plan.config.eval.greedy)).opened(env.spec)
             yield Trials(plan, env, policy)
