@@ -49,7 +49,7 @@ def cloning(options, name):
 
 
 def mixed(options, name):
-    """Cloning gets the better of two networks."""
+    """Cloning gets the better of its defaults, and of a larger network that trains five times as long."""
     _, folder = recorded(options, name, f"{FORAGING} algo=mappo stop.env_steps=1000000 eval.episodes=1000")
     (data := options.runs.resolve() / "half-random").mkdir(exist_ok=True)
     for source in (folder, folder / "random"):
@@ -57,7 +57,7 @@ def mixed(options, name):
     learners = {
         "qmix": "algo=qmix",
         "bc": "algo=bc",
-        "wide-bc": "algo=bc model.hidden=[128,128,128] model.activation=relu",
+        "wide-bc": "algo=bc model.hidden=[128,128,128] model.activation=relu stop.iterations=1000",
     }
     print_head("Seed", *learners)
     for seed in options.seeds:
