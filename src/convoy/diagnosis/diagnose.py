@@ -73,14 +73,15 @@ def _play(plan: Plan, folder: RunFolder, history: History, play: _Play) -> None:
     with _trials(plan, folder, history) as trials, suppress(TimeIsUp):
         if trials is None:
             return
-        trials.allow(share=0.5)
-        ours, random = trials.play(trials.policy), trials.play(from_play.at_random)
+        trials.allow()
+        ours = trials.play(trials.policy)
+        trials.allow()
+        random = trials.play(from_play.at_random)
         try:
-            with suppress(TimeIsUp):
-                trials.allow()
-                if finding := from_play.late_rewards(trials, ours, random, history.is_no_better_than_random):
-                    play.findings.append(finding)
-                    return
+            trials.allow()
+            if finding := from_play.late_rewards(trials, ours, random, history.is_no_better_than_random):
+                play.findings.append(finding)
+                return
             trials.allow()
             if finding := from_play.fixed_roles(trials, ours):
                 play.findings.append(finding)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -13,7 +14,7 @@ from convoy.data.seats import seated
 from convoy.diagnosis.finding import Finding, longer
 from convoy.diagnosis.history import Series
 from convoy.diagnosis.probes import ALONE, HISTORY, IDENTITY, TEAMMATES, Probes, features
-from convoy.diagnosis.trials import Maker, Played, Trials, held
+from convoy.diagnosis.trials import Maker, Played, TimeIsUp, Trials, held
 from convoy_envs.batch_env import BatchEnv, Controller, EnvSpec
 from convoy_envs.trees import choice_sizes
 
@@ -69,11 +70,11 @@ def _lasts(ours: Played, other: Played, horizon: float) -> bool:
 
 def _simple_plays(trials: Trials, ours: Played, random: Played, horizon: float) -> Iterator[tuple[str, Played]]:
     yield "Random play", random
-    spec = trials.env.spec
-    for level in _levels(spec):
-        yield "Always taking one action", (always := trials.play(_holding(level)))
-        if max(it.reward.shape[1] for it in (ours, random, always)) > horizon / 2:
-            yield "The policy with another first action", trials.play(_beginning_with(level, trials.policy))
+    with suppress(TimeIsUp):  # long episodes may leave no time, and they are where rewards come late
+        for level in _levels(trials.env.spec):
+            yield "Always taking one action", (always := trials.play(_holding(level)))
+            if max(it.reward.shape[1] for it in (ours, random, always)) > horizon / 2:
+                yield "The policy with another first action", trials.play(_beginning_with(level, trials.policy))
 
 
 def _further_sight(config: Config, evidence: str, late: Played) -> Finding:

@@ -59,8 +59,8 @@ class Trials:
         self.played: list[Played] = []
         self._deadline = math.inf
 
-    def allow(self, share: float = 1) -> None:
-        self._deadline = time.monotonic() + share * SECONDS_OF_A_TEST
+    def allow(self) -> None:
+        self._deadline = time.monotonic() + SECONDS_OF_A_TEST
 
     def steps(self, make: Maker, fresh: int = 0) -> Iterator[tuple[Step, Controller]]:
         """The outcome of each step, for ever. Each value of `fresh` has other seeds."""
