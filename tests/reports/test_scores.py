@@ -63,7 +63,10 @@ def test_a_report_puts_stored_and_fresh_runs_beside_the_published_figure(tmp_pat
         "lbforaging:Foraging-15x15-3p-5f env.food_levels=paper,algo=mappo,finished,final,1,0.9",
         f"{TASK},'{evil},finished,final,0,0.4",
     )
-    modes.report([f"runs='{root}'", f"report.scores=[shipped://scores,'{earlier}']", "report.labels.epymarl=theirs"])
+    head, *shipped = scores.file_of(scores.SHIPPED).read_text().splitlines(keepends=True)
+    published = tmp_path / "published.csv"  # without the shipped runs, which grow in number
+    published.write_text(head + "".join(row for row in shipped if ',"published",' in row))
+    modes.report([f"runs='{root}'", f"report.scores=['{published}','{earlier}']", "report.labels.epymarl=theirs"])
 
     with (root / "report_published.csv").open() as file:
         table = {row["method"]: row for row in csv.DictReader(file) if row["task"] == TASK}
@@ -87,7 +90,7 @@ def test_a_report_puts_stored_and_fresh_runs_beside_the_published_figure(tmp_pat
     assert '0,0.2,"",300,90,"git 1234e56789","run a","[0.0 0.8 0.2]"' in merged
     assert f'"\'{evil}"' in merged
     assert sum(it.task.name == TASK and it.seed is not None for it in scores.read_scores(root / "scores.csv")) == 5
-    assert scores.as_csv(lines_of(root, scores.SHIPPED)[1].scores) == merged  # the folder's own file is kept
+    assert scores.as_csv(lines_of(root, str(published))[1].scores) == merged  # the folder's own file is kept
 
 
 def test_a_map_is_the_same_however_it_is_spelled():
