@@ -16,6 +16,7 @@ from convoy_envs.refusal import Refusal, suggest
 from convoy_envs.sumo.control.baseline_programs import PROGRAMS
 from convoy_envs.sumo.control.baseline_rules import RULES, follow_rule
 from convoy_envs.sumo.control.description import describe
+from convoy_envs.sumo.control.plan_files import is_a_plan_file, read_plan_file
 from convoy_envs.sumo.episode import TrafficEpisode
 from convoy_envs.sumo.padding import actions_by_kind, actions_by_signal, by_slot, sight_of
 from convoy_envs.sumo.scenario.gui import require_display
@@ -103,7 +104,9 @@ class SumoEnv(BatchEnv):
 
     def baseline(self, name: str) -> Controller:
         own = sorted({program for programs in self._site.programs.values() for program in programs})
-        if name not in (known := [*PROGRAMS, "random", *RULES, *own]):
+        if is_a_plan_file(name):
+            read_plan_file(name, self.network, self._site.all_signals)
+        elif name not in (known := [*PROGRAMS, "random", *RULES, *own]):
             raise Refusal(
                 f"env.baselines: SUMO has no {name!r}, nor has any signal such a program. {suggest(name, known)}"
             )

@@ -3,15 +3,18 @@
 import json
 import shutil
 from pathlib import Path
+from xml.etree.ElementTree import Element
 
 from convoy_envs.sumo.control.baseline_programs import written_programs
 from convoy_envs.sumo.control.description import in_words
+from convoy_envs.sumo.control.plan_files import is_a_plan_file, read_plan_file
 from convoy_envs.sumo.measures.metrics import Meter
 from convoy_envs.sumo.measures.rewards import REWARDS
 from convoy_envs.sumo.measures.survey import SIGNAL_LOG, Survey
-from convoy_envs.sumo.scenario.additional import write_detectors, write_programs, write_signal_logging
+from convoy_envs.sumo.scenario.additional import logic_of, write_detectors, write_programs, write_signal_logging
 from convoy_envs.sumo.scenario.demands import Demand
 from convoy_envs.sumo.scenario.network import Floats
+from convoy_envs.sumo.scenario.programs import read_program
 from convoy_envs.sumo.scenario.simulation import Simulation
 from convoy_envs.sumo.scenario.window import seconds_in
 from convoy_envs.sumo.sites import TrafficSite
@@ -37,7 +40,7 @@ class TrafficEpisode:
         if programs:
             control.supervise(gating=False, fallback=False)
             if survey:
-                survey.own_programs = programs not in ("actuated", "webster")
+                survey.on_own_programs = self._on_own_programs()
         self._meter = Meter(simulation, control.network, self._begin, window.warmup, survey)
         # A teleported vehicle is charged as if it had waited for the teleport time once more.
         seconds = max(seconds_in(simulation.sumo.simulation.getOption("time-to-teleport")), 0)
@@ -87,7 +90,7 @@ class TrafficEpisode:
         simulation.load(demand.options)
         if self._control.observation.needs_detectors:
             files.append(write_detectors(network, network.detector_meters, scratch / "detectors.add.xml"))
-        if written := written_programs(self.programs, self._control, simulation, demand):
+        if written := self._written_programs(demand):
             files.append(write_programs(written, scratch / "programs.add.xml"))
         values = simulation.diverted_outputs()
         if evaluating:
@@ -97,6 +100,20 @@ class TrafficEpisode:
         for signal, own in self._site.programs.items():
             if self.programs in own and not written and self.programs != "fixed":
                 simulation.sumo.trafficlight.setProgram(signal, self.programs)
+
+    def _written_programs(self, demand: Demand) -> list[Element]:
+        if self.programs and is_a_plan_file(self.programs):
+            return read_plan_file(self.programs, self._control.network, self._site.all_signals)
+        programs = written_programs(self.programs, self._control, self._simulation, demand)
+        return [logic_of(*pair) for pair in programs.items()]
+
+    def _on_own_programs(self) -> set[str]:
+        """The signals that run one of the scenario's programs. A plan's file may repeat some of them, or leave them."""
+        junctions = () if self.programs in ("actuated", "webster") else self._control.network.junctions
+        if is_a_plan_file(self.programs):
+            running = ((it, read_program(self._simulation.sumo, it.id, it.program.crossings)) for it in junctions)
+            return {it.id for it, program in running if not program or program.phases == it.program.phases}
+        return {it.id for it in junctions}
 
     def _keep_files(self, folder: Path, with_findings: bool) -> None:
         """Copied once complete, so an abandoned episode leaves no file, and SUMO never parses the folder's name."""

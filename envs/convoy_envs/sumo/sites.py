@@ -47,6 +47,7 @@ class TrafficSite:
         self.control = control = Control(simulation.sumo, settings)
         self.spec = control.spec()
         logics = simulation.sumo.trafficlight.getAllProgramLogics
+        self.all_signals = simulation.sumo.trafficlight.getIDList()
         self.programs = {signal: [logic.programID for logic in logics(signal)] for signal in control.agents}
         lengths = settings.episode_seconds, settings.eval_seconds, settings.warmup_seconds
         warnings = demands.check(simulation, control.agents, *lengths)

@@ -32,7 +32,10 @@ class Meter:
     def sample(self, traffic: Traffic, signals: Signals) -> None:
         """Called after each decision."""
         if self._simulation.time <= self._start:
-            self._early_teleports, self._early_collisions = self.teleports(), self._statistic("safety.collisions")
+            self._early_teleports, self._early_collisions = (
+                self.teleports(),
+                self._simulation.statistic("safety.collisions"),
+            )
         else:
             self._halted += traffic.approach_halted
             self._gated += self._network.incoming.sum(signals.held_lanes) > 0
@@ -41,10 +44,10 @@ class Meter:
 
     def finish(self) -> dict[str, float]:
         """Stops the simulation, since only then does SUMO write the unfinished trips."""
-        simulation, survey, types = self._simulation, self._survey, self._simulation.sumo.vehicletype
-        teleports, inserted = self.teleports() - self._early_teleports, self._statistic("vehicles.inserted")
-        collisions = self._statistic("safety.collisions") - self._early_collisions
-        classes = {name: types.getVehicleClass(name) for name in types.getIDList()}
+        simulation, survey = self._simulation, self._survey
+        teleports, inserted = self.teleports() - self._early_teleports, self._simulation.statistic("vehicles.inserted")
+        collisions = self._simulation.statistic("safety.collisions") - self._early_collisions
+        classes = simulation.vehicle_classes()
         if survey:
             survey.delays.finish()
         simulation.stop()
@@ -52,7 +55,7 @@ class Meter:
         if not self._samples:  # a training episode may end within the warm-up
             return {}
         start = self._start if self._warmed_up else -np.inf
-        trips = Trips(simulation.trip_file, simulation.time, start, classes, survey.occupancy if survey else {})
+        trips = Trips(simulation.trip_file, simulation.time, start, classes, survey.occupancy if survey else None)
         if trips.departures < inserted and not simulation.starts_from_a_state:
             raise Refusal(f"{inserted - trips.departures} of {inserted} vehicles {UNRECORDED}")
         queues = self._network.incoming.sum(self._halted) / self._samples  # [N]
@@ -81,7 +84,4 @@ class Meter:
         return {name: float(value) for name, value in metrics.items()}
 
     def teleports(self) -> int:
-        return self._statistic("teleports.total")
-
-    def _statistic(self, name: str) -> int:
-        return int(self._simulation.sumo.simulation.getParameter("", f"stats.{name}"))
+        return self._simulation.statistic("teleports.total")

@@ -9,10 +9,9 @@ import numpy as np
 from convoy_envs.sumo.control import audit
 from convoy_envs.sumo.control.plans import SignalPlan
 from convoy_envs.sumo.measures.approach_delays import ApproachDelays
-from convoy_envs.sumo.measures.trips import Trips
+from convoy_envs.sumo.measures.trips import Occupancy, Trips
 from convoy_envs.sumo.scenario.network import Network
 from convoy_envs.sumo.scenario.simulation import Simulation
-from convoy_envs.sumo.scenario.traffic import occupancy
 
 SIGNAL_LOG = "convoy-signals.xml"  # in the simulation's scratch folder
 DIAGRAM_SECONDS = 300
@@ -35,7 +34,7 @@ class Survey:
     def __init__(self, simulation: Simulation, network: Network, plans: Sequence[SignalPlan], start: int) -> None:
         self._simulation, self._network, self._start = simulation, network, start
         self._plans, sumo = {plan.junction.id: plan for plan in plans}, simulation.sumo
-        self.own_programs = False  # whether the signals run the scenario's programs, untouched
+        self.on_own_programs: set[str] = set()  # the signals that run the scenario's programs, untouched
         self._lanes: dict[str, set[str]] = defaultdict(set)  # by approach, with those upstream
         for lane, feeders in zip(network.lanes, network.feeders.members, strict=True):
             self._lanes[sumo.lane.getEdgeID(lane)] |= {lane, *(network.upstream[feeder] for feeder in feeders)}
@@ -62,7 +61,7 @@ class Survey:
         # SUMO's log begins with the controller's first state, which hides what a saved state was showing.
         in_use = network.junctions if simulation.starts_from_a_state else ()
         self._before = {it.id: [(simulation.time, sumo.trafficlight.getRedYellowGreenState(it.id))] for it in in_use}
-        self.occupancy: dict[str, int] = {}  # the most that each vehicle has carried, if more than its driver
+        self.occupancy = Occupancy()
         self.delays = ApproachDelays(sumo, network, self._edges, start if start > simulation.time else -np.inf)
         simulation.every_second = self._watch
 
@@ -92,9 +91,7 @@ class Survey:
         self.delays.count_passing()
         if time % SAMPLE_SECONDS == 0:
             self.delays.sample()
-            for vehicle in sumo.vehicle.getIDList():
-                if (people := occupancy(sumo, vehicle)) > self.occupancy.get(vehicle, 1):
-                    self.occupancy[vehicle] = people
+            self.occupancy.sample(sumo)
 
     def finish(self, trips: Trips) -> tuple[dict[str, float], dict[str, Any]]:
         """Metrics, and all that the traffic report needs. The simulation must have stopped."""
@@ -122,7 +119,8 @@ class Survey:
 
     def _waiting_breaches(self, plan: SignalPlan, log: audit.Log) -> Iterator[audit.Breach]:
         """No green helps a vehicle whose exit is full, so only its time at red counts. All of a walker's does."""
-        if plan.max_wait is None or (self.own_programs and plan.rules.wait_may_rise):  # that default is not the city's
+        is_own = plan.junction.id in self.on_own_programs
+        if plan.max_wait is None or (is_own and plan.rules.wait_may_rise):  # that default is not the city's
             return
         for waits in self._long_waits[plan.junction.id].values():
             seconds, wait = max(
@@ -140,7 +138,9 @@ class Survey:
     def _of_signal(self, plan: SignalPlan, log: audit.Log, end: int) -> dict[str, Any]:
         name, limit = plan.junction.id, plan.rules.max_red or np.inf
         reds = audit.longest_reds(log, end)[plan.served_lights]
-        found = list(audit.breaches(plan.lights_of_its_program if self.own_programs else plan.lights, log, end))
+        found = list(
+            audit.breaches(plan.lights_of_its_program if name in self.on_own_programs else plan.lights, log, end)
+        )
         found += self._waiting_breaches(plan, log)
         found += [
             audit.Breach(end, "longest red", [light], red, limit)

@@ -8,6 +8,20 @@ from xml.parsers import expat
 
 import numpy as np
 
+from convoy_envs.sumo.scenario.library import Sumo
+from convoy_envs.sumo.scenario.traffic import occupancy
+
+USUAL_OCCUPANCY = {"bus": 20, "coach": 20, "tram": 50}  # people; our assumption for a town's busy hour
+
+
+class Occupancy(dict[str, int]):
+    """The most people that each vehicle has held, if more than its driver."""
+
+    def sample(self, sumo: Sumo) -> None:
+        for vehicle in sumo.vehicle.getIDList():
+            if (people := occupancy(sumo, vehicle)) > self.get(vehicle, 1):
+                self[vehicle] = people
+
 
 class Trip(NamedTuple):
     """Each time includes the wait to enter the network, so that blocking the entrances does not pay."""
@@ -23,12 +37,14 @@ class Trips:
     """The trips that were due from second `start` on, in a file that was closed at second `end`.
 
     Unfinished and never-departed vehicles count. `classes` has the class of each type of vehicle.
+    Without `occupancy` there is no `person_delay`.
     """
 
     def __init__(
-        self, file: Path, end: int, start: float, classes: Mapping[str, str], occupancy: Mapping[str, int]
+        self, file: Path, end: int, start: float, classes: Mapping[str, str], occupancy: Occupancy | None
     ) -> None:
-        self._end, self._start, self._classes, self._occupancy = end, start, classes, occupancy
+        self._end, self._start, self._classes, self._occupancy = end, start, classes, occupancy or {}
+        self._counts_people = occupancy is not None
         self._counted = False  # whether the trip or person that is being read was due in time
         self._trips: dict[str, list[Trip]] = defaultdict(list)  # by class
         self._emitted: dict[str, float] = defaultdict(float)  # kg
@@ -45,11 +61,11 @@ class Trips:
         """The means over trips. A metric is left out if there was nothing to measure it on."""
         means = dict(self._emitted)
         if every := [trip for trips in self._trips.values() for trip in trips]:
-            lost, halted, travelled, stops, people = np.array(every).T
+            lost, halted, travelled, stops, _ = np.array(every).T
             means |= {"delay": lost.mean(), "delay_p95": np.percentile(lost, 95), "stops": stops.mean()}
             means |= {"waiting_time": halted.mean(), "travel_time": travelled.mean()}
-            if self._emitted:  # occupancies are known only in evaluations
-                walkers = self._walkers_lost.values()
+            if self._counts_people:
+                walkers, people = self._walkers_lost.values(), self._people()
                 means["person_delay"] = (lost @ people + sum(walkers)) / (people.sum() + len(walkers))
         if self._walk_waits:
             means["pedestrian_wait"] = np.mean(self._walk_waits)  # type: ignore[assignment]
@@ -61,6 +77,13 @@ class Trips:
             name: {"vehicles": len(trips), "lost": sum(it.lost for it in trips), "stops": sum(it.stops for it in trips)}
             for name, trips in sorted(self._trips.items())
         }
+
+    def _people(self) -> np.ndarray:
+        """[trips] A class in which no vehicle has had a passenger gets the usual number."""
+        by_class = {name: np.array([trip.people for trip in trips]) for name, trips in self._trips.items()}
+        return np.concatenate(
+            [it if it.max() > 1 else it * USUAL_OCCUPANCY.get(name, 1) for name, it in by_class.items()]
+        )
 
     def _visit(self, tag: str, given: Mapping[str, str]) -> None:
         if tag == "tripinfo":

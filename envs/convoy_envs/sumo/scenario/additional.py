@@ -1,11 +1,14 @@
 """Writes the additional files that Convoy loads beside the scenario's own."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
+from copy import deepcopy
 from pathlib import Path
 from xml.etree import ElementTree
 
 from convoy_envs.sumo.scenario.network import Network
 from convoy_envs.sumo.scenario.programs import Program
+
+PROGRAM_ID = "convoy"
 
 
 def write_detectors(network: Network, meters: float, path: Path) -> Path:
@@ -18,22 +21,31 @@ def write_detectors(network: Network, meters: float, path: Path) -> Path:
     return _write(root, path)
 
 
-def write_programs(programs: Mapping[str, Program], path: Path) -> Path:
-    """Programs by signal. SUMO runs the one that it loads last."""
+def write_programs(logics: Iterable[ElementTree.Element], path: Path) -> Path:
+    """SUMO runs the program that it loads last."""
+    path.write_text(programs_as_xml(logics), encoding="utf-8")
+    return path
+
+
+def programs_as_xml(logics: Iterable[ElementTree.Element], name: str = PROGRAM_ID) -> str:
+    """SUMO refuses a `name` that one of the signals has already."""
     root = ElementTree.Element("additional")
-    for signal, program in programs.items():
-        add_program(ElementTree.SubElement(root, "tlLogic"), signal, program)
-    return _write(root, path)
+    root.extend(map(deepcopy, logics))
+    for logic in root:
+        logic.set("programID", name)
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "unicode") + "\n"
 
 
-def add_program(logic: ElementTree.Element, signal: str, program: Program) -> None:
-    """Fill an empty `tlLogic`."""
-    logic.attrib = {"id": signal, "type": program.type, "programID": "convoy", "offset": program.offset}
+def logic_of(signal: str, program: Program) -> ElementTree.Element:
+    logic = ElementTree.Element("tlLogic", id=signal, type=program.type, programID=PROGRAM_ID, offset=program.offset)
     for phase in program.phases:
-        bounds = {"minDur": f"{phase.shortest:g}", "maxDur": f"{phase.longest:g}"}
-        ElementTree.SubElement(logic, "phase", bounds, state=phase.state, duration=f"{phase.shortest:g}")
+        limited = phase.limited
+        bounds = {"minDur": f"{limited.shortest:.10g}", "maxDur": f"{limited.longest:.10g}"} if limited.varies else {}
+        ElementTree.SubElement(logic, "phase", {"duration": f"{phase.planned:g}", "state": phase.state} | bounds)
     for key, value in program.parameters:
         ElementTree.SubElement(logic, "param", key=key, value=value)
+    return logic
 
 
 def write_signal_logging(network: Network, log: Path, path: Path) -> Path:

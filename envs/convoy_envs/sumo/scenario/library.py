@@ -4,11 +4,14 @@ import contextlib
 import importlib
 import io
 import os
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
+
+from convoy_envs.refusal import Refusal
 
 Sumo: TypeAlias = Any  # the libsumo module, which has no annotations
 
@@ -46,6 +49,21 @@ def stderr_held_back() -> Iterator[list[str]]:
             held.seek(0)
             lines += held.read().decode(errors="replace").splitlines()
     sys.stderr.writelines(f"{line}\n" for line in lines)
+
+
+def run_tool(name: str, *arguments: object, failure: str, folder: Path | None = None) -> None:
+    """Run one of SUMO's programs or scripts in `folder`. If it fails, refuse with `failure` and its last words."""
+    command = [sys.executable, str(tool(name))] if name.endswith(".py") else [executable(name)]
+    done = subprocess.run(
+        [*command, *map(str, arguments)],
+        cwd=folder,
+        env=os.environ | {"SUMO_HOME": importlib.import_module("sumo").SUMO_HOME},
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if done.returncode:
+        raise Refusal("\n".join([f"{failure}:", *done.stderr.strip().splitlines()[-4:]]))
 
 
 def tool(name: str) -> Path:

@@ -7,7 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, takewhile
 
 from convoy_envs.sumo.scenario.library import Sumo
 
@@ -139,7 +139,10 @@ def read_program(sumo: Sumo, signal: str, crossings: frozenset[int]) -> Program 
         else Phase(it.state, it.minDur, it.maxDur, it.duration)
         for it in logic.phases
     ]
-    return Program(TYPES[logic.type], sumo.trafficlight.getParameter(signal, "offset"), _joined(phases), crossings)
+    # Phases at the cycle's end that are joined to its first one make that begin earlier.
+    early = sum(it.planned for it in takewhile(lambda it: it.state == phases[0].state, phases[:0:-1]))
+    offset = float(sumo.trafficlight.getParameter(signal, "offset") or 0) - early
+    return Program(TYPES[logic.type], f"{offset:.10g}", _joined(phases), crossings)
 
 
 def lights(state: str, colours: str) -> set[int]:

@@ -115,6 +115,13 @@ class Simulation:
             if self.every_second:
                 self.every_second()
 
+    def statistic(self, name: str) -> int:
+        return int(self.sumo.simulation.getParameter("", f"stats.{name}"))
+
+    def vehicle_classes(self) -> dict[str, str]:
+        """By type of vehicle."""
+        return {name: self.sumo.vehicletype.getVehicleClass(name) for name in self.sumo.vehicletype.getIDList()}
+
     def read_warnings(self) -> list[str]:
         """The first of each kind with its count, most frequent first. One that would falsify the metrics is refused."""
         kinds: dict[str, list[str]] = {}
