@@ -10,8 +10,9 @@ from convoy.reports import tables, text
 
 
 def render(template: Path, **contents: Any) -> str:
+    """A template may use those in its own folder, in the one above, and in this one."""
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([template.parent, Path(__file__).parent]),
+        loader=jinja2.FileSystemLoader([*template.parents[:2], Path(__file__).parent]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

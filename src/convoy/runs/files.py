@@ -88,13 +88,13 @@ def replacing(folder: Path, keep_in: Path | None = None) -> Iterator[Path]:
         (new := scratch / "new").mkdir()
         yield new
         if folder.exists():
-            folder.rename(_dated(folder, keep_in) if keep_in else scratch / "old")
+            folder.rename(dated(folder, keep_in) if keep_in else scratch / "old")
         new.rename(folder)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _dated(folder: Path, parent: Path) -> Path:
+def dated(folder: Path, parent: Path) -> Path:
     parent.mkdir(exist_ok=True)
     stem = f"{datetime.fromtimestamp(folder.stat().st_mtime):%Y-%m-%d_%H-%M-%S}"
     names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))

@@ -1,4 +1,4 @@
-"""The shapes of the traffic report's map and timing diagrams, which the page draws as SVG."""
+"""The shapes of maps and timing diagrams, which the pages draw as SVG."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convoy.traffic.findings import POLICY, Cells, Evaluation
+from convoy_envs.sumo.control.audit import Log
 
 WIDTH, MARGIN, MOST_HEIGHT = 900, 30, 700  # of the map
 LABEL_GAP = 70
@@ -21,12 +22,13 @@ class Road(NamedTuple):
     points: str
     colour: str
     caption: str
+    width: float = 6
 
 
 class Map(NamedTuple):
     height: int
     roads: list[Road]
-    signals: list[tuple[Any, ...]]  # id, x and y
+    signals: list[tuple[Any, ...]]  # label, caption, x and y
     streets: list[tuple[Any, ...]]  # name, x, y and the angle in degrees
     scale: tuple[int, float]  # a round number of metres, and its length
 
@@ -39,32 +41,47 @@ class Band(NamedTuple):
     spans: list[tuple[float, float, str]]  # start and length as shares of the diagram, and colour
 
 
+class Frame:
+    """Fits points, [points, 2] in metres with north up, into a map."""
+
+    def __init__(self, points: np.ndarray) -> None:
+        extent = np.ptp(points, axis=0).clip(min=1)
+        self._scale = min((WIDTH - 2 * MARGIN) / extent[0], (MOST_HEIGHT - 2 * MARGIN) / extent[1])
+        self._height, self._centre = round(extent[1] * self._scale) + 2 * MARGIN, points.min(0) + extent / 2
+
+    def pixels(self, points: Any) -> np.ndarray:
+        return (np.array(points) - self._centre) * (self._scale, -self._scale) + (WIDTH / 2, self._height / 2)
+
+    def map(self, roads: list[Road], signals: list[tuple[Any, ...]], named: list[tuple[str, np.ndarray]]) -> Map:
+        """`named` has the streets, with their shapes in pixels."""
+        meters = max((it for it in SCALE_METERS if it * self._scale <= WIDTH / 4), default=SCALE_METERS[0])
+        scale = meters, round(meters * self._scale)
+        return Map(self._height + MARGIN, roads, signals, list(_street_labels(named)), scale)
+
+
+def line_beside(shape: np.ndarray, pixels: float = 3) -> str:
+    """To the right of its road, so that the two directions lie side by side."""
+    heading = (shape[-1] - shape[0]) / max(float(np.hypot(*(shape[-1] - shape[0]))), 1e-9)
+    return " ".join(f"{x:.0f},{y:.0f}" for x, y in shape + pixels * np.array([-heading[1], heading[0]]))
+
+
 def gain_map(evaluation: Evaluation, baseline: str) -> Map:
     """Each approach, by the policy's delay less the baseline's."""
     approaches = evaluation.episodes[POLICY][0]["approaches"].items()
     # An approach's first shape ends at its stop line, and the others lead to that one.
     shapes = {(edge, part): np.array(shape) for edge, it in approaches for part, shape in enumerate(it["shapes"])}
-    points = np.concatenate(list(shapes.values()))  # [points, 2] in metres, with north up
-    extent = np.ptp(points, axis=0).clip(min=1)
-    scale = min((WIDTH - 2 * MARGIN) / extent[0], (MOST_HEIGHT - 2 * MARGIN) / extent[1])
-    height, centre = round(extent[1] * scale) + 2 * MARGIN, points.min(0) + extent / 2
-    pixels = {key: (shape - centre) * (scale, -scale) + (WIDTH / 2, height / 2) for key, shape in shapes.items()}
+    frame = Frame(np.concatenate(list(shapes.values())))
+    pixels = {key: frame.pixels(shape) for key, shape in shapes.items()}
     roads = []
     for (edge, _), shape in pixels.items():
         ours, theirs = (evaluation.of_approaches([edge], evaluation.episodes[name]) for name in (POLICY, baseline))
         change, caption = _change(ours, theirs)
         red, green, blue = SAME + ((LOSS if change > 0 else GAIN) - SAME) * min(abs(change) / FULL_COLOUR, 1)
-        # To the right of its road, so that the two directions lie side by side.
-        heading = (shape[-1] - shape[0]) / max(float(np.hypot(*(shape[-1] - shape[0]))), 1e-9)
-        line = " ".join(f"{x:.0f},{y:.0f}" for x, y in shape + 3 * np.array([-heading[1], heading[0]]))
-        roads.append(
-            Road(line, f"rgb({red:.0f},{green:.0f},{blue:.0f})", f"{evaluation.street(edge)} {edge}: {caption}".strip())
-        )
+        colour = f"rgb({red:.0f},{green:.0f},{blue:.0f})"
+        roads.append(Road(line_beside(shape), colour, f"{evaluation.street(edge)} {edge}: {caption}".strip()))
     ends = {name: [pixels[edge, 0][-1] for edge in it["approaches"]] for name, it in evaluation.signals.items()}
-    signals = [(name, *np.mean(own, axis=0).round().tolist()) for name, own in ends.items()]
-    meters = max((it for it in SCALE_METERS if it * scale <= WIDTH / 4), default=SCALE_METERS[0])
-    named = [(evaluation.street(edge), shape) for (edge, part), shape in pixels.items() if not part]
-    return Map(height + MARGIN, roads, signals, list(_street_labels(named)), (meters, round(meters * scale)))
+    signals = [(number, name, *np.mean(ends[name], axis=0).round().tolist()) for number, name in enumerate(ends, 1)]
+    return frame.map(roads, signals, [(evaluation.street(edge), it) for (edge, part), it in pixels.items() if not part])
 
 
 def _change(ours: Cells, theirs: Cells) -> tuple[float, str]:
@@ -93,17 +110,28 @@ def _street_labels(named: list[tuple[str, np.ndarray]]) -> Iterator[tuple[str, i
 
 
 def timing_diagram(signal: dict[str, Any]) -> list[Band]:
+    """Of a signal as an evaluation has recorded it."""
     begin, end, log = (signal["diagram"][key] for key in ("begin", "end", "states"))
-    times = [(max(time, begin) - begin) / max(end - begin, 1) for time, _ in log] + [1.0]
+    bands = []
+    for lights in groups_of(log):
+        caption = "; ".join(f"{light}: {signal['lights'].get(str(light), 'unused')}" for light in lights)
+        bands.append(Band(" ".join(map(str, lights)), caption, coloured(log, lights[0], begin, end)))
+    return bands
+
+
+def groups_of(log: Log) -> list[list[int]]:
+    """The lights that switch together."""
     together: dict[tuple[str, ...], list[int]] = {}
     for light, colours in enumerate(zip(*(state for _, state in log), strict=True)):
         together.setdefault(colours, []).append(light)
-    bands = []
-    for colours, lights in together.items():
-        spans, index = [], 0
-        for colour, same in groupby(colours):
-            start, index = times[index], index + len(list(same))
-            spans.append((start, times[index] - start, COLOURS.get(colour, RED)))
-        caption = "; ".join(f"{light}: {signal['lights'].get(str(light), 'unused')}" for light in lights)
-        bands.append(Band(" ".join(map(str, lights)), caption, spans))
-    return bands
+    return list(together.values())
+
+
+def coloured(log: Log, light: int, begin: float, end: float) -> list[tuple[float, float, str]]:
+    """The spans of a light's `Band`."""
+    times = [(min(max(time, begin), end) - begin) / max(end - begin, 1) for time, _ in log] + [1.0]
+    spans, index = [], 0
+    for colour, same in groupby(state[light] for _, state in log):
+        start, index = times[index], index + len(list(same))
+        spans.append((start, times[index] - start, COLOURS.get(colour, RED)))
+    return spans

@@ -1,12 +1,10 @@
 """Writes `traffic/`: one page and its tables as CSV, over all of a run's evaluations."""
 
-import csv
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from convoy.reports import text
 from convoy.reports.pages import render
 from convoy.reports.verdict import verdict
 from convoy.runs import console
@@ -14,6 +12,7 @@ from convoy.runs.files import replacing
 from convoy.stored import read
 from convoy.traffic import drawings
 from convoy.traffic.findings import POLICY, Evaluation, Finding
+from convoy.traffic.outputs import write_csv
 
 MOST_WARNINGS = 3  # on the terminal
 ROAD_USERS = {
@@ -65,7 +64,7 @@ def write_report(run_dir: Path, flattering: Mapping[str, str]) -> Path:
         (folder / "report.html").write_text(page, encoding="utf-8")
         for kind in tables[0]:
             rows = [(it.name, row) for it, own in zip(evaluations, tables, strict=True) for row in own[kind]]
-            _write_csv(folder / f"{kind}.csv", rows)
+            _write_table(folder / f"{kind}.csv", rows)
     return destination / "report.html"
 
 
@@ -85,7 +84,7 @@ def statements(evaluation: Evaluation) -> Iterator[str]:
         yield f"Audit of SUMO's signal log: {name} broke rules: {_listed(counts)}."
 
 
-def gains_and_losses(policy: Result, baselines: Mapping[str, Result]) -> Iterator[str]:
+def gains_and_losses(policy: Result, baselines: Mapping[str, Result], subject: str = "The policy") -> Iterator[str]:
     """What a mean over all vehicles hides: against the scenario's plan, and the baseline with the least delay."""
     measured = {name: result["delay"] for name, result in baselines.items() if "delay" in result}
     for name in dict.fromkeys([*({"fixed"} & measured.keys()), *sorted(measured, key=measured.__getitem__)[:1]]):
@@ -93,7 +92,7 @@ def gains_and_losses(policy: Result, baselines: Mapping[str, Result]) -> Iterato
         worse, better = (", ".join(text for text, it in changes if it is is_worse) for is_worse in (True, False))
         gains = f" Better: {better}." if better else ""
         if worse:
-            yield f"The policy is not better than {name} for everyone. Worse: {worse}.{gains}"
+            yield f"{subject} is not better than {name} for everyone. Worse: {worse}.{gains}"
         else:
             yield f"Nobody is worse off than under {name}.{gains}"
 
@@ -120,11 +119,7 @@ def _listed(counts: Counter[str]) -> str:
     return ", ".join(f"{rule} ({count:,} times)" for rule, count in counts.most_common())
 
 
-def _write_csv(file: Path, rows: Sequence[tuple[str, Finding]]) -> None:
-    with file.open("w", encoding="utf-8-sig", newline="") as stream:
-        writer = csv.writer(stream)
-        headings = dict.fromkeys(heading for _, row in rows for heading in row.figures)
-        writer.writerow(["evaluation", "place", "controller", *headings])
-        for name, row in rows:
-            cells = (name, row.place, row.controller, *map(row.figures.get, headings))
-            writer.writerow(text.for_spreadsheet(cell) if isinstance(cell, str) else cell for cell in cells)
+def _write_table(file: Path, rows: Sequence[tuple[str, Finding]]) -> None:
+    headings = dict.fromkeys(heading for _, row in rows for heading in row.figures)
+    cells = ((name, row.place, row.controller, *map(row.figures.get, headings)) for name, row in rows)
+    write_csv(file, ["evaluation", "place", "controller", *headings], cells)

@@ -1,0 +1,95 @@
+"""A network's junctions, arms and movements, by the names that people use for them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convoy.traffic.drawings import Frame, Map, Road, line_beside
+
+COMPASS = ("north", "northeast", "east", "southeast", "south", "southwest", "west", "northwest")
+TURNS = {"s": "through", "l": "left", "L": "left", "r": "right", "R": "right", "t": "u-turn", "T": "u-turn"}
+LONGEST_ID = 8  # characters; junctions with longer ids get numbers
+ARM_METERS = 30  # along an arm, from where its bearing is taken
+GREY = "#c4c9cf"
+
+
+class Arm(NamedTuple):
+    """A road into a junction, or out of it."""
+
+    edge: str
+    street: str
+    bearing: float  # from the junction, in degrees clockwise from north
+
+    @property
+    def side(self) -> str:
+        return COMPASS[round(self.bearing / 45) % 8]
+
+    def __str__(self) -> str:
+        return f"{self.street} ({self.side})" if self.street else self.side
+
+
+class Movement(NamedTuple):
+    node: str
+    source: Arm
+    target: Arm
+    turn: str
+    for_cars: bool
+
+
+class Streets:
+    def __init__(self, file: Path) -> None:
+        import sumolib
+
+        self.net = net = sumolib.net.readNet(str(file))
+        self.car_edges = {edge.getID() for edge in net.getEdges() if edge.allows("passenger")}
+        self.movements = [movement for node in net.getNodes() for movement in _movements(node)]
+        nodes = [net.getNode(name) for name in dict.fromkeys(it.node for it in self.movements if it.for_cars)]
+        signalled = [node for node in nodes if node.getType().startswith("traffic_light")]
+        listed = sorted(signalled or [it for it in nodes if len(it.getNeighboringNodes()) > 2], key=_from_west_to_east)
+        has_short_ids = all(len(node.getID()) <= LONGEST_ID for node in listed)
+        # By node, for those with signals, or else for all junctions
+        self.names = {it.getID(): it.getID() if has_short_ids else f"J{k}" for k, it in enumerate(listed, 1)}
+
+    def at(self, node: str) -> list[str]:
+        """The names of the streets that meet there."""
+        junction = self.net.getNode(node)
+        return sorted({edge.getName() for edge in (*junction.getIncoming(), *junction.getOutgoing())} - {""})
+
+    def map(self, marked: Sequence[tuple[Sequence[str], str, str]] = ()) -> Map:
+        """With the junctions' names. `marked` has edges, each list with its colour and caption."""
+        edges = {name: self.net.getEdge(name) for name in sorted(self.car_edges)}
+        frame = Frame(np.concatenate([edge.getShape() for edge in edges.values()]))
+        shapes = {name: frame.pixels(edge.getShape(includeJunctions=True)) for name, edge in edges.items()}
+        roads = [Road(line_beside(shapes[it], 0), GREY, f"{edges[it].getName()} {it}".strip(), 2) for it in edges]
+        roads += [Road(line_beside(shapes[edge]), colour, text, 4) for own, colour, text in marked for edge in own]
+        junctions = [
+            (name, " / ".join(self.at(node)) or node, *frame.pixels(self.net.getNode(node).getCoord()).round().tolist())
+            for node, name in self.names.items()
+        ]
+        streets = {street for node in self.names for street in self.at(node)}
+        named = [(edge.getName(), shapes[name]) for name, edge in edges.items() if edge.getName() in streets]
+        return frame.map(roads, junctions, named)
+
+
+def _from_west_to_east(node: Any) -> tuple[float, float]:
+    x, y = node.getCoord()
+    return x, -y
+
+
+def _movements(node: Any) -> Iterator[Movement]:
+    """Clockwise by approach, from the north."""
+    sources = {edge: _arm(edge, edge.getShape()[::-1]) for edge in node.getIncoming()}
+    for edge in sorted(sources, key=lambda it: sources[it].bearing):
+        driven = edge.getAllowedOutgoing("passenger")
+        for target, links in edge.getOutgoing().items():
+            turn = TURNS.get(links[0].getDirection(), "through")
+            yield Movement(node.getID(), sources[edge], _arm(target, target.getShape()), turn, target in driven)
+
+
+def _arm(edge: Any, outwards: Sequence[tuple[float, float]]) -> Arm:
+    start = outwards[0]
+    x, y = next((point for point in outwards if math.dist(point, start) >= ARM_METERS), outwards[-1])
+    return Arm(edge.getID(), edge.getName(), math.degrees(math.atan2(x - start[0], y - start[1])) % 360)

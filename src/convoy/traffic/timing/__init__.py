@@ -1,0 +1,1 @@
+"""`convoy-signals plan`: finds a coordinated fixed-time plan by simulation, and writes its timing sheet."""

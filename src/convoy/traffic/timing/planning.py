@@ -1,0 +1,72 @@
+"""The steps of `convoy-signals plan`: search, audit, compare, and write."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from xml.etree import ElementTree
+
+from convoy.cluster.processes import separate_processes
+from convoy.runs.console import say
+from convoy.traffic.outputs import publishing
+from convoy.traffic.timing.comparison import CITYS, NEW, WEBSTERS, Comparison
+from convoy.traffic.timing.search import CHOOSING_SEEDS, FRESH_SEEDS, Budget, Search
+from convoy.traffic.timing.sheet import write_sheet
+from convoy.traffic.timing.site import PlanSite, settings_of
+from convoy.traffic.timing.space import PlanSpace
+from convoy.traffic.timing.trials import CITY, Plan, Record, Trials
+from convoy_envs.refusal import Refusal
+from convoy_envs.sumo.scenario.additional import programs_as_xml
+from convoy_envs.sumo.scenario.simulation import Simulation
+
+PLAN_FILE = "plan.add.xml"
+
+
+def make_plan(sumocfg: Path, folder: Path, budget: Budget, overrides: Sequence[str] = ()) -> None:
+    settings, destination = settings_of(sumocfg, overrides), folder / PLAN_FILE
+    with closing(Simulation()) as simulation:
+        site = PlanSite(simulation, settings)
+        if destination.resolve() in map(Path.resolve, site.inputs):
+            raise Refusal(f"{sumocfg} loads {destination}, which would be replaced. Name another folder with -o.")
+        for note in site.notes:
+            say(f"Note: {note}")
+        window = " to ".join(str(timedelta(seconds=site.window.begin + it)) for it in (0, site.window.evaluation))
+        with publishing(folder) as scratch, separate_processes(budget.cores) as pool:
+            say(f"Planning for {window}. Signals: {len(site.signals)}. Cores: {budget.cores}.")
+            trials = Trials(site.demands, pool, Record(folder / "search.json", site.fingerprint()))
+            found, comparison, audit = _best(site, trials, budget)
+            logics = ElementTree.fromstring(found) if comparison.is_better else site.city_programs()
+            plan = programs_as_xml(logics, site.free_program_id())
+            (scratch / PLAN_FILE).write_text(plan, encoding="utf-8")
+            statements = [*comparison.statements(), *audit]
+            facts = {
+                "Scenario": " ".join([str(sumocfg), *overrides]),
+                "Window": window,
+                "Fresh seeds": f"{FRESH_SEEDS[0]} to {FRESH_SEEDS[-1]}",
+                "SUMO": simulation.version,
+            }
+            write_sheet(scratch, plan, site, comparison, statements, facts)
+    for line in [*statements, f"Plan: {destination}", f"Timing sheet: {folder / 'timing.html'}"]:
+        say(line)
+
+
+def _best(site: PlanSite, trials: Trials, budget: Budget) -> tuple[Plan, Comparison, list[str]]:
+    """The best plan that passes the audit, how it compares, and what the audit has said."""
+    search, plans, audit = Search(PlanSpace(site.signals), trials, budget), {CITYS: CITY}, []
+    try:
+        webster = site.webster()
+        plans[WEBSTERS] = search.plan_of(webster)
+    except Refusal as refusal:
+        webster = None
+        say(f"Note: SUMO's tools cannot make Webster's plan for this scenario: {str(refusal).splitlines()[-1]}")
+    for plan in search.finalists(webster):
+        broken = trials.record.once(("audit", plan), partial(site.audit, plan, CHOOSING_SEEDS[0]))
+        if not broken:
+            plans[NEW] = plan
+            audit.append("Audit of SUMO's signal log: the new plan kept every rule.")
+            break
+        audit.append(f"A plan was dropped, since it broke rules in the audit: {', '.join(broken)}.")
+    say(f"Comparing on {len(FRESH_SEEDS)} fresh seeds.")
+    comparison = Comparison(dict(zip(plans, trials.run(list(plans.values()), FRESH_SEEDS), strict=True)))
+    return plans.get(NEW, CITY), comparison, list(dict.fromkeys(audit))
