@@ -10,7 +10,7 @@ from convoy.traffic.findings import POLICY, Cells, Evaluation
 from convoy_envs.sumo.control.audit import Log
 
 WIDTH, MARGIN, MOST_HEIGHT = 900, 30, 700  # of the map
-LABEL_GAP = 70
+LABEL_GAP, LINE_HEIGHT = 70, 13
 SCALE_METERS = (10, 20, 50, 100, 200, 500, 1000, 2000, 5000)
 FULL_COLOUR = 20.0  # seconds a vehicle of gain or loss
 GAIN, SAME, LOSS = np.array([(33, 102, 172), (200, 200, 200), (214, 96, 30)])  # told apart without red and green
@@ -56,7 +56,7 @@ class Frame:
         """`named` has the streets, with their shapes in pixels."""
         meters = max((it for it in SCALE_METERS if it * self._scale <= WIDTH / 4), default=SCALE_METERS[0])
         scale = meters, round(meters * self._scale)
-        return Map(self._height + MARGIN, roads, signals, list(_street_labels(named)), scale)
+        return Map(self._height + MARGIN, roads, list(_apart(signals)), list(_street_labels(named)), scale)
 
 
 def line_beside(shape: np.ndarray, pixels: float = 3) -> str:
@@ -92,6 +92,15 @@ def _change(ours: Cells, theirs: Cells) -> tuple[float, str]:
     if float(gainer["held up elsewhere"] or 0) > float(loser["held up elsewhere"] or 0):
         return 0.0, f"not comparable, with {ours['vehicles']} vehicles against {theirs['vehicles']}"
     return delay - other, f"{delay - other:+.1f} s a vehicle"
+
+
+def _apart(signals: list[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
+    """From the top. A label that would cover another moves down."""
+    placed: list[tuple[float, float]] = []
+    for name, caption, x, y in sorted(signals, key=lambda it: it[3]):
+        y = max([y, *(below + LINE_HEIGHT for beside, below in placed if abs(beside - x) < 2 * LINE_HEIGHT)])
+        placed.append((x, y))
+        yield name, caption, x, y
 
 
 def _street_labels(named: list[tuple[str, np.ndarray]]) -> Iterator[tuple[str, int, int, int]]:

@@ -1,6 +1,7 @@
 """Reads a run's evaluations, and makes the traffic report's tables of them."""
 
 import bisect
+import html
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -91,7 +92,7 @@ class Evaluation:
         return dict(zip(("Scenario", "Window", "Seeds", "SUMO", "The policy sees"), facts, strict=True))
 
     def street(self, edge: str) -> str:
-        return str(self.episodes[POLICY][0]["approaches"][edge].get("street", ""))
+        return html.unescape(self.episodes[POLICY][0]["approaches"][edge].get("street", ""))  # as in `street_of`
 
     def streets_at(self, signal: str) -> str:
         return " / ".join(dict.fromkeys(filter(None, map(self.street, self.signals[signal]["approaches"]))))

@@ -1,5 +1,6 @@
 """A network's junctions, arms and movements, by the names that people use for them."""
 
+import html
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convoy.traffic.drawings import Frame, Map, Road, line_beside
+from convoy_envs.sumo.scenario.files import read_xml
 
 COMPASS = ("north", "northeast", "east", "southeast", "south", "southwest", "west", "northwest")
 TURNS = {"s": "through", "l": "left", "L": "left", "r": "right", "R": "right", "t": "u-turn", "T": "u-turn"}
@@ -43,9 +45,12 @@ class Streets:
     def __init__(self, file: Path) -> None:
         import sumolib
 
+        edges = read_xml(file).iter("edge")
+        self._crossed = {it.get("id"): it.attrib["crossingEdges"].split() for it in edges if it.get("crossingEdges")}
         self.net = net = sumolib.net.readNet(str(file))
         self.car_edges = {edge.getID() for edge in net.getEdges() if edge.allows("passenger")}
         self.movements = [movement for node in net.getNodes() for movement in _movements(node)]
+        self.turns = {(it.source.edge, it.target.edge): it for it in self.movements}
         nodes = [net.getNode(name) for name in dict.fromkeys(it.node for it in self.movements if it.for_cars)]
         signalled = [node for node in nodes if node.getType().startswith("traffic_light")]
         listed = sorted(signalled or [it for it in nodes if len(it.getNeighboringNodes()) > 2], key=_from_west_to_east)
@@ -56,22 +61,33 @@ class Streets:
     def at(self, node: str) -> list[str]:
         """The names of the streets that meet there."""
         junction = self.net.getNode(node)
-        return sorted({edge.getName() for edge in (*junction.getIncoming(), *junction.getOutgoing())} - {""})
+        return sorted({street_of(edge) for edge in (*junction.getIncoming(), *junction.getOutgoing())} - {""})
+
+    def crossed_by(self, crossing: str) -> str:
+        """The arm that a crossing's edge leads over."""
+        node, edges = crossing[1:].rpartition("_")[0], self._crossed.get(crossing, ())
+        arms = (arm for it in self.movements if it.node == node for arm in (it.source, it.target))
+        return next((str(arm) for arm in arms if arm.edge in edges), crossing)
 
     def map(self, marked: Sequence[tuple[Sequence[str], str, str]] = ()) -> Map:
         """With the junctions' names. `marked` has edges, each list with its colour and caption."""
         edges = {name: self.net.getEdge(name) for name in sorted(self.car_edges)}
         frame = Frame(np.concatenate([edge.getShape() for edge in edges.values()]))
         shapes = {name: frame.pixels(edge.getShape(includeJunctions=True)) for name, edge in edges.items()}
-        roads = [Road(line_beside(shapes[it], 0), GREY, f"{edges[it].getName()} {it}".strip(), 2) for it in edges]
+        roads = [Road(line_beside(shapes[it], 0), GREY, f"{street_of(edges[it])} {it}".strip(), 2) for it in edges]
         roads += [Road(line_beside(shapes[edge]), colour, text, 4) for own, colour, text in marked for edge in own]
         junctions = [
             (name, " / ".join(self.at(node)) or node, *frame.pixels(self.net.getNode(node).getCoord()).round().tolist())
             for node, name in self.names.items()
         ]
         streets = {street for node in self.names for street in self.at(node)}
-        named = [(edge.getName(), shapes[name]) for name, edge in edges.items() if edge.getName() in streets]
+        named = [(street_of(edge), shapes[name]) for name, edge in edges.items() if street_of(edge) in streets]
         return frame.map(roads, junctions, named)
+
+
+def street_of(edge: Any) -> str:
+    """netconvert escapes a name from OpenStreetMap twice, as in St Mary&apos;s Road."""
+    return html.unescape(edge.getName())
 
 
 def _from_west_to_east(node: Any) -> tuple[float, float]:
@@ -92,4 +108,4 @@ def _movements(node: Any) -> Iterator[Movement]:
 def _arm(edge: Any, outwards: Sequence[tuple[float, float]]) -> Arm:
     start = outwards[0]
     x, y = next((point for point in outwards if math.dist(point, start) >= ARM_METERS), outwards[-1])
-    return Arm(edge.getID(), edge.getName(), math.degrees(math.atan2(x - start[0], y - start[1])) % 360)
+    return Arm(edge.getID(), street_of(edge), math.degrees(math.atan2(x - start[0], y - start[1])) % 360)

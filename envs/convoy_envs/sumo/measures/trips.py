@@ -43,7 +43,7 @@ class Trips:
     def __init__(
         self, file: Path, end: int, start: float, classes: Mapping[str, str], occupancy: Occupancy | None
     ) -> None:
-        self._end, self._start, self._classes, self._occupancy = end, start, classes, occupancy or {}
+        self._end, self._start, self._classes, self._occupancy = end, start, classes, occupancy or Occupancy()
         self._counts_people = occupancy is not None
         self._counted = False  # whether the trip or person that is being read was due in time
         self._trips: dict[str, list[Trip]] = defaultdict(list)  # by class

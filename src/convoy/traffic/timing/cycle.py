@@ -28,7 +28,7 @@ class Cycle:
         begins = (first + turn * self.seconds for turn in range(math.ceil((end - first) / self.seconds)))
         return [(begin + time, state) for begin in begins for time, state in self.log]
 
-    def is_green(self, light: int, clock: Floats) -> Flags:
+    def is_green(self, light: int, clock: np.ndarray) -> Flags:
         starts = [time for time, _ in self.log]
         phases = np.searchsorted(starts, (clock - self.offset) % self.seconds, side="right") - 1
         return np.array([state[light] in MAY_GO for _, state in self.log])[phases]

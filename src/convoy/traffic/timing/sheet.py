@@ -1,6 +1,6 @@
 """The timing sheet, as a page and as CSV. It is made from the plan's own XML, so that the two agree."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -10,7 +10,7 @@ import numpy as np
 from convoy.reports.pages import render
 from convoy.traffic import drawings
 from convoy.traffic.outputs import write_csv
-from convoy.traffic.streets import Movement, Streets
+from convoy.traffic.streets import Streets
 from convoy.traffic.timing.comparison import Comparison
 from convoy.traffic.timing.cycle import Cycle
 from convoy.traffic.timing.site import PlanSite
@@ -49,13 +49,13 @@ class Group(NamedTuple):
 class SignalSheet:
     """Stages and groups are numbered from 1, and phases from 0, as in SUMO."""
 
-    def __init__(self, plan: SignalPlan, cycle: Cycle, movements: Mapping[tuple[str, str], Movement]) -> None:
-        junction = plan.junction
+    def __init__(self, plan: SignalPlan, cycle: Cycle, streets: Streets) -> None:
+        junction, movements = plan.junction, streets.turns
         self.id, self.cycle = junction.id, cycle
         moves = [(it.light, movements[_edge(it.source), _edge(it.target)]) for it in junction.links]
         self.streets = " / ".join(sorted({move.source.street for _, move in moves} - {""}))
         serves = [(light, f"from {move.source}, {move.turn}") for light, move in moves]
-        serves += [(crossing.light, f"crossing {crossing.edge.rpartition('_')[2]}") for crossing in junction.crossings]
+        serves += [(it.light, f"on foot across {streets.crossed_by(it.edge)}") for it in junction.crossings]
         stages = list(dict.fromkeys(junction.greens))
         self.stages = [stages.index(state) + 1 if state in stages else None for _, state in cycle.log]  # by phase
         self.groups = [
@@ -110,10 +110,10 @@ class SignalSheet:
 def write_sheet(
     folder: Path, plan: Plan, site: PlanSite, comparison: Comparison, statements: Sequence[str], facts: dict[str, str]
 ) -> None:
-    movements = {(it.source.edge, it.target.edge): it for it in Streets(site.net_file).movements}
+    streets = Streets(site.net_file)
     logics = {logic.attrib["id"]: logic for logic in ElementTree.fromstring(plan)}
     cycles = {name: Cycle(logic) for name, logic in logics.items() if logic.get("type", "static") == "static"}
-    signals = [SignalSheet(it, cycles[it.junction.id], movements) for it in site.signals if it.junction.id in cycles]
+    signals = [SignalSheet(it, cycles[it.junction.id], streets) for it in site.signals if it.junction.id in cycles]
     for name, headings in HEADINGS.items():
         rows = ([it.id, *map(_whole, row)] for it in signals for row in it.rows()[name])
         write_csv(folder / f"{name}.csv", headings, rows)

@@ -64,7 +64,7 @@ def wave_along(route: Sequence[StopLine], cycles: Mapping[str, Cycle]) -> Wave:
     seconds = cycle * max(CYCLES_SHOWN, int(route[-1].seconds / cycle) + 2)
     clock = np.arange(-int(route[-1].seconds) - 1, int(seconds) + 1)
     greens = np.array([cycles[line.signal].is_green(line.light, clock + line.seconds) for line in route])  # [lines, T]
-    passes = greens.all(0)
+    passes = np.logical_and.reduce(greens)
     edges = clock[0] + np.flatnonzero(np.diff(passes, prepend=False, append=False))
     starts = [int(second) for second, (was, now) in zip(clock[1:], pairwise(greens[0]), strict=True) if now and not was]
     spans = [coloured(cycles[line.signal].log_until(seconds), line.light, 0, seconds) for line in route]
