@@ -9,6 +9,7 @@ nav:
       - Add your environment: environments.md
       - When a run does not learn: diagnosis.md
       - Control your town's signals: signals.md
+      - Make a timing plan: plans.md
       - Train for a competitive game: competitive.md
       - Curricula and callbacks: curricula.md
       - Record episodes, and learn from logs: logs.md

@@ -65,3 +65,14 @@ def test_from_a_recording_to_a_clone_and_onward(tmp_path):
     run_in_a_checkout("".join([*blocks("logs.md", "bash"), "python look.py"]), tmp_path)
     for run in ("clone", "onward"):  # random play rescues about 0.01
         assert json.loads((tmp_path / f"outputs/{run}/summary.json").read_text())["eval"]["rescued"] > 0.9
+
+
+def test_from_a_map_to_a_timing_plan(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    commands = "".join(blocks("plans.md", "bash")).replace("--minutes 3", "--rounds 0 env.eval_seconds=300")
+    run_in_a_checkout(commands.replace("eval.episodes=2", "eval.episodes=1 env.eval_seconds=300"), tmp_path)
+    assert "which meets the usual 85%" in (tmp_path / "town/geh.html").read_text()
+    baselines = json.loads((tmp_path / "outputs/town/summary.json").read_text())["baselines"]
+    assert baselines["town/plan/plan.add.xml"]["breaches"] == 0
+    assert baselines["town/plan/plan.add.xml"]["delay"] < baselines["fixed"]["delay"]
+    assert "town/plan/plan.add.xml" in (tmp_path / "outputs/town/traffic/overall.csv").read_text()

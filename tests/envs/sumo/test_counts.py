@@ -60,6 +60,7 @@ SPELLINGS = {
     "byte order mark": CLEAN.encode("utf-8-sig"),
     "Unicode text": changed(",", "\t").encode("utf-16"),
     "title and footer": f"Survey, 12 May; dry\n\n{CLEAN}\nTotal,,,,,49.5\nCounted by the town\n",
+    "exponents": changed(",12", ",1.2E+01"),
     "capitals": CLEAN.upper(),
     "small letters and spaces": changed(",", " , ").lower(),
     "short street names": changed("High Street", "High St.", "Road", "Rd", "Bäckerstraße", "Baeckerstr."),

@@ -191,7 +191,7 @@ def test_a_light_may_begin_in_anothers_yellow_only_if_it_yields(make_env, town, 
 
 def test_a_map_that_is_no_network_is_refused(make_env, town):
     keys = town.simple() | {"net": town.write("town.osm", '<?xml version="1.0"?><osm><node id="1"/></osm>')}
-    with pytest.raises(Refusal, match="netconvert --osm-files"):
+    with pytest.raises(Refusal, match="convoy-signals import"):
         make_env(**keys)
 
 

@@ -30,7 +30,7 @@ def require_network(file: Path) -> None:
 
     with suppress(OSError, ElementTree.ParseError), openz(str(file), "rb") as stream:  # SUMO names these faults itself
         if (tag := next(ElementTree.iterparse(stream, ["start"]))[1].tag) != "net":
-            fix = f"Convert it: netconvert --osm-files {shlex.quote(str(file))} --tls.guess-signals -o town.net.xml"
+            fix = f"Convert it: convoy-signals import {shlex.quote(str(file))} -o town"
             raise Refusal(
                 f"{file} is no SUMO network: it begins with <{tag}>. {fix if tag == 'osm' else 'Name a .net.xml.'}"
             )

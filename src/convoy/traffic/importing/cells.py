@@ -28,6 +28,8 @@ def number_in(cell: Cell) -> float:
     if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text):
         whole, decimal = re.sub(r"\D", "", text), f"{float(text.replace(',', '.')):.2f}"
         raise Refusal(f"the count {text} could be {whole} or about {decimal}. Write it as one of those.")
+    if re.fullmatch(r"\d([.,]\d+)?E\+0\d", text):  # a spreadsheet's scientific format
+        return float(text.replace(",", "."))
     if match := re.fullmatch(r"(\d+|\d{1,3}([ '\u2019.,])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?", text):
         return float(re.sub(r"\D", "", match[1]) + f".{match[3] or 0}")
     raise Refusal(f"the count {text!r} is no number of vehicles. Write 0 for none, or nothing if it was not counted.")
