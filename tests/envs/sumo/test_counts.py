@@ -86,6 +86,7 @@ SPELLINGS = {
         "3#0,1#2",
     ),
     "German headings": changed("junction;from;to;begin;end;count", "Knoten;Von;Nach;Beginn;Ende;Anzahl", text=GERMAN),
+    "times from and to": changed("from,to,begin,end", "approach,exit,from,to"),
     "American times": changed("07:00", "7:00 AM", "07:15", "7:15:00 am", "07:30", "5/12/2026 7:30 a.m."),
     "times with points": changed("07:", "7."),
     "seconds": changed("07:00", "25200", "07:15", "26100", "07:30", "27000"),

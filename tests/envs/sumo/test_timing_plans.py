@@ -177,14 +177,18 @@ def test_a_stopped_search_goes_on_to_the_same_plan_which_plain_sumo_confirms(tow
 
 
 @pytest.mark.slow
-def test_with_nothing_better_it_writes_the_citys_plan(town, capsys):
+def test_with_nothing_better_it_writes_the_citys_plan_unless_that_breaks_a_typed_rule(town, capsys):
     # The limit on waiting makes any new plan serve the empty road.
     demand, phases = [town.flow("left", "right", 8)], two_stages([5], [900])
     sumocfg = town.signalled(*phases[2:], *phases[:2], options=PLAIN, demand=demand, end=300)["sumocfg"]
-    make_plan(sumocfg, town.folder / "out", Budget(600, 1, 1))
+    make_plan(sumocfg, town.folder / "out", Budget(600, 0, 1))
     assert "nothing that is clearly better than the city's plan" in capsys.readouterr().out
     assert phases_in(town.folder / "out/plan.add.xml") == phases_in(town.folder / "plan.add.xml")
     town.run("sumo", "-c town.sumocfg -a plan.add.xml,out/plan.add.xml")
+
+    make_plan(sumocfg, town.folder / "out", Budget(600, 0, 1), ["env.max_red_seconds=60"])
+    assert "the city's plan breaks your rules: longest red" in capsys.readouterr().out
+    assert dict(phases_in(town.folder / "out/plan.add.xml")["A0"][1])[ALONG] <= 60 - 2 * 3
 
 
 @pytest.mark.slow

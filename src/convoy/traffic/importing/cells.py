@@ -51,6 +51,10 @@ def second_in(cell: Cell, in_seconds: bool) -> int:
     return second
 
 
+def is_a_time(cell: Cell) -> bool:
+    return _clock(text_of(cell)) is not None
+
+
 def period_in(text: str) -> tuple[int, int] | None:
     """Such as 7:00-7:15."""
     parts = _RANGE.split(_DATE.sub("", text.lower()))

@@ -18,6 +18,7 @@ from convoy_envs.sumo.scenario.window import HOUR, seconds_in
 
 MOST_A_LANE = 3000  # vehicles an hour, far beyond what a lane carries
 SHORTEST_INTERVAL = 60
+MOST_PLACES = 5000  # routeSampler builds a dense table of places by routes
 NOT_COUNTED = ("", "na", "nan", "null", "none")
 TOTALS = ("total", "totals", "subtotal", "grandtotal", "sum", "summe", "gesamt")
 
@@ -116,6 +117,8 @@ def _from_edge_data(file: Path, places: Places) -> tuple[list[Count], list[str]]
 
 
 def _check(counts: Sequence[Count], streets: Streets) -> None:
+    if len({count.place for count in counts}) > MOST_PLACES:
+        raise Refusal(f"The counts are of over {MOST_PLACES:,} places. Keep a part of the map, with --around.")
     for count in counts:
         with _naming(count.source):
             if not SHORTEST_INTERVAL <= count.end - count.begin <= DAY:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import charset_normalizer
 
-from convoy.traffic.importing.cells import Cell, period_in, text_of
+from convoy.traffic.importing.cells import Cell, is_a_time, period_in, text_of
 from convoy_envs.refusal import Refusal
 
 MOST_BYTES, MOST_ROWS, MOST_COLUMNS, MOST_TITLE_ROWS = 64 * 2**20, 200_000, 400, 50
@@ -114,7 +114,11 @@ def _rows(name: str, headings: Sequence[str], table: Sequence[Sequence[Cell]], s
     periods = [index for index, heading in enumerate(headings) if period_in(heading)]
     columns: dict[str, int] = {}
     for index, heading in enumerate(headings):
-        if (role := _role(heading)) in columns:
+        role = _role(heading)
+        below = (row[index] for row in table[start + 1 :] if row[index:] and text_of(row[index]))
+        if role in ("from", "to") and is_a_time(next(below, None)):
+            role = "begin" if role == "from" else "end"
+        if role in columns:
             raise Refusal(
                 f"{name}, row {start + 1}: the columns {headings[columns[role]]!r} and {heading!r} both seem to be "
                 f"{role!r}. Rename or delete one."

@@ -33,8 +33,6 @@ class Comparison:
         return Estimate(fmean(gains), *interval(gains) or ())
 
     def statements(self) -> Iterator[str]:
-        if not self.is_better:
-            yield "The search found nothing that is clearly better than the city's plan, so plan.add.xml is that plan."
         for other in [name for name in self.runs if name != NEW] if NEW in self.runs else ():
             gains = []
             for metric, who in DELAYS.items():

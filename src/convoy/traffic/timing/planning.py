@@ -35,11 +35,10 @@ def make_plan(sumocfg: Path, folder: Path, budget: Budget, overrides: Sequence[s
         with publishing(folder) as scratch, separate_processes(budget.cores) as pool:
             say(f"Planning for {window}. Signals: {len(site.signals)}. Cores: {budget.cores}.")
             trials = Trials(site.demands, pool, Record(folder / "search.json", site.fingerprint()))
-            found, comparison, audit = _best(site, trials, budget)
-            logics = ElementTree.fromstring(found) if comparison.is_better else site.city_programs()
+            found, comparison, statements = _best(site, trials, budget)
+            logics = ElementTree.fromstring(found) if found else site.city_programs()
             plan = programs_as_xml(logics, site.free_program_id())
             (scratch / PLAN_FILE).write_text(plan, encoding="utf-8")
-            statements = [*comparison.statements(), *audit]
             facts = {
                 "Scenario": " ".join([str(sumocfg), *overrides]),
                 "Window": window,
@@ -52,7 +51,7 @@ def make_plan(sumocfg: Path, folder: Path, budget: Budget, overrides: Sequence[s
 
 
 def _best(site: PlanSite, trials: Trials, budget: Budget) -> tuple[Plan, Comparison, list[str]]:
-    """The best plan that passes the audit, how it compares, and what the audit has said."""
+    """The plan to write, how the best one that passes the audit compares, and what there is to say."""
     search, plans, audit = Search(PlanSpace(site.signals), trials, budget), {CITYS: CITY}, []
     try:
         webster = site.webster()
@@ -61,12 +60,22 @@ def _best(site: PlanSite, trials: Trials, budget: Budget) -> tuple[Plan, Compari
         webster = None
         say(f"Note: SUMO's tools cannot make Webster's plan for this scenario: {str(refusal).splitlines()[-1]}")
     for plan in search.finalists(webster):
-        broken = trials.record.once(("audit", plan), partial(site.audit, plan, CHOOSING_SEEDS[0]))
-        if not broken:
+        if not (broken := _broken_rules(plan, site, trials)):
             plans[NEW] = plan
             audit.append("Audit of SUMO's signal log: the new plan kept every rule.")
             break
-        audit.append(f"A plan was dropped, since it broke rules in the audit: {', '.join(broken)}.")
+        audit.append(f"A plan was dropped, since it broke rules in the audit: {broken}.")
     say(f"Comparing on {len(FRESH_SEEDS)} fresh seeds.")
     comparison = Comparison(dict(zip(plans, trials.run(list(plans.values()), FRESH_SEEDS), strict=True)))
-    return plans.get(NEW, CITY), comparison, list(dict.fromkeys(audit))
+    statements = [*comparison.statements(), *dict.fromkeys(audit)]
+    if comparison.is_better:
+        return plans[NEW], comparison, statements
+    if NEW in plans and site.has_typed_rules and (broken := _broken_rules(CITY, site, trials)):
+        verdict = f"The new plan is not clearly better, but the city's plan breaks your rules: {broken}."
+        return plans[NEW], comparison, [f"{verdict} So {PLAN_FILE} is the new plan.", *statements]
+    verdict = f"The search found nothing that is clearly better than the city's plan, so {PLAN_FILE} is that plan."
+    return CITY, comparison, [verdict, *statements]
+
+
+def _broken_rules(plan: Plan, site: PlanSite, trials: Trials) -> str:
+    return ", ".join(trials.record.once(("audit", plan), partial(site.audit, plan, CHOOSING_SEEDS[0])))

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections import Counter
 from collections.abc import Sequence
 from copy import deepcopy
 from itertools import count
@@ -53,6 +52,8 @@ class PlanSite:
         self._demand = self.demands.draw(START_SEEDS[0])
         self.window, self.net_file = self._demand.window, self._demand.options.files["net-file"][0]
         self.inputs = [file for it in self.demands.options for key in XML_INPUTS for file in it.files.get(key, ())]
+        limits = settings.max_green_seconds, settings.max_red_seconds, isinstance(settings.max_wait_seconds, int)
+        self.has_typed_rules = bool(settings.rules_file or settings.yellow_seconds or any(limits))
         simulation.load(self._demand.options)
         simulation.start(START_SEEDS[0], values=simulation.diverted_outputs())
         self._active = {name: simulation.sumo.trafficlight.getProgram(name) for name in self._site.control.agents}
@@ -89,13 +90,14 @@ class PlanSite:
         self._simulation.load(self._demand.options)
         return list(written_programs("webster", self._site.control, self._simulation, self._demand).values())
 
-    def audit(self, plan: Plan, seed: int) -> dict[str, int]:
-        """The breaches by rule, in an evaluation's episode under the plan."""
+    def audit(self, plan: Plan, seed: int) -> list[str]:
+        """The rules that are broken in an evaluation's episode under the plan."""
         folder = self._simulation.scratch / "audit"
         (file := self._simulation.scratch / "audited.add.xml").write_text(plan, encoding="utf-8")
-        episode = TrafficEpisode(self._simulation, self._site, seed, evaluating=True, programs=str(file), gui=False)
+        baseline = str(file) if plan else "fixed"
+        episode = TrafficEpisode(self._simulation, self._site, seed, evaluating=True, programs=baseline, gui=False)
         while not episode.ended:
             episode.play([])
         episode.finish(folder, one_of_many=False)
         signals = json.loads((folder / f"traffic-{seed}.json").read_bytes())["signals"]
-        return dict(sum((Counter(it["breaches"]) for it in signals.values()), Counter()))
+        return sorted({rule for signal in signals.values() for rule in signal["breaches"]})
