@@ -28,6 +28,8 @@ def build(file: Path) -> None:
             tagged("node", tags, id=ids[east, north], lat=f"{lat:.7f}", lon=f"{lon:.7f}")
         return ids[east, north]
 
+    for east in SIDE_STREETS:  # their ids end in 1, 2 and 3
+        node(east, 0)
     along = [node(east, 0) for east in (-ARM, *SIDE_STREETS, max(SIDE_STREETS) + ARM)]
     ways.append((along, {"name": "High Street", "highway": "primary", "lanes": "4", "maxspeed": "50"}))
     for east, name in SIDE_STREETS.items():

@@ -98,7 +98,7 @@ def _apart(signals: list[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
     """From the top. A label that would cover another moves down."""
     placed: list[tuple[float, float]] = []
     for name, caption, x, y in sorted(signals, key=lambda it: it[3]):
-        y = max([y, *(below + LINE_HEIGHT for beside, below in placed if abs(beside - x) < 2 * LINE_HEIGHT)])
+        y = max([y, *(below + LINE_HEIGHT for beside, below in placed if abs(beside - x) < 9 * len(str(name)))])
         placed.append((x, y))
         yield name, caption, x, y
 

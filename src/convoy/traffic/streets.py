@@ -2,6 +2,8 @@
 
 import html
 import math
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +15,7 @@ from convoy_envs.sumo.scenario.files import read_xml
 
 COMPASS = ("north", "northeast", "east", "southeast", "south", "southwest", "west", "northwest")
 TURNS = {"s": "through", "l": "left", "L": "left", "r": "right", "R": "right", "t": "u-turn", "T": "u-turn"}
-LONGEST_ID = 8  # characters; junctions with longer ids get numbers
+LONGEST_ID = 8  # characters; a junction with a longer id gets a name
 ARM_METERS = 30  # along an arm, from where its bearing is taken
 GREY = "#c4c9cf"
 
@@ -54,9 +56,10 @@ class Streets:
         nodes = [net.getNode(name) for name in dict.fromkeys(it.node for it in self.movements if it.for_cars)]
         signalled = [node for node in nodes if node.getType().startswith("traffic_light")]
         listed = sorted(signalled or [it for it in nodes if len(it.getNeighboringNodes()) > 2], key=_from_west_to_east)
-        has_short_ids = all(len(node.getID()) <= LONGEST_ID for node in listed)
+        short = {node.getID(): _short_name(node.getID()) for node in listed}
+        uses = Counter(short.values())
         # By node, for those with signals, or else for all junctions
-        self.names = {it.getID(): it.getID() if has_short_ids else f"J{k}" for k, it in enumerate(listed, 1)}
+        self.names = {node: name if uses[name] == 1 else node for node, name in short.items()}
 
     def at(self, node: str) -> list[str]:
         """The names of the streets that meet there."""
@@ -88,6 +91,12 @@ class Streets:
 def street_of(edge: Any) -> str:
     """netconvert escapes a name from OpenStreetMap twice, as in St Mary&apos;s Road."""
     return html.unescape(edge.getName())
+
+
+def _short_name(node: str) -> str:
+    """From the end of OpenStreetMap's id, so that it means the same junction in every part of a map."""
+    number = re.search(r"\d{5,}", node)
+    return f"J{int(number[0][-4:])}" if number and len(node) > LONGEST_ID else node
 
 
 def _from_west_to_east(node: Any) -> tuple[float, float]:

@@ -61,6 +61,8 @@ SPELLINGS = {
     "Unicode text": changed(",", "\t").encode("utf-16"),
     "title and footer": f"Survey, 12 May; dry\n\n{CLEAN}\nTotal,,,,,49.5\nCounted by the town\n",
     "exponents": changed(",12", ",1.2E+01"),
+    "a title with headings": f"Street:,High Street,Period:,7:00-9:00\n{CLEAN}Peak hour total,,,,,9",
+    "German hourly flows": changed("count", "Kfz/Std", ",12", ",48", "7.5", "30", "07:15,30", "07:15,120"),
     "capitals": CLEAN.upper(),
     "small letters and spaces": changed(",", " , ").lower(),
     "short street names": changed("High Street", "High St.", "Road", "Rd", "Bäckerstraße", "Baeckerstr."),
@@ -125,6 +127,30 @@ def test_a_workbook_with_a_title_and_a_sheet_for_each_junction(read, tmp_path):
         read(None, "counts.xlsx")
 
 
+def test_a_merged_label_holds_for_each_of_its_rows(read, tmp_path):
+    book = openpyxl.Workbook()
+    for line in CLEAN.splitlines():
+        book.active.append(line.split(","))
+    for cells in ("A2:A3", "C2:C3", "B4:B5"):
+        book.active.merge_cells(cells)
+    book.active["H3"] = "rain"
+    book.create_sheet("J3").append(["arm", "cars"])
+    book.save(tmp_path / "counts.xlsx")
+    assert read(None, "counts.xlsx") == EXPECTED
+    assert "sheet 'J3' is not used" in read.notes[0]
+
+
+def test_without_ends_each_place_has_its_own_step(read):
+    rows = ["1#0,7:00,5", "1#0,7:15,", "1#0,7:30,6", "1#1,7:00,400", "1#1,8:00,300"]
+    found = read("\n".join(["edge,time,count", *rows]))
+    assert [(end - begin, vehicles) for _, begin, end, vehicles in found] == [
+        (900, 5),
+        (900, 6),
+        (3600, 400),
+        (3600, 300),
+    ]
+
+
 def test_link_counts(read):
     sheet = "junction;street;edge;begin;end;count;remark\nJ1;Mill Road south;;23:00;0:00;1 200\n"
     sheet += ";;1#3;23:00;24:00;1.050,0;rain"
@@ -135,7 +161,8 @@ def test_link_counts(read):
 def test_sumos_edge_data_counts_those_who_start_on_an_edge(read):
     nodes = '<edge id="1#0" entered="0" departed="40"/><edge id="far" entered="3"/><edge id="path" entered="0"/>'
     turn = '<edgeRelation from="1#0" to="2#1" count="9"/>'
-    data = f'<meandata><interval begin="0.00" end="1:00:00">{nodes}{turn}</interval></meandata>'
+    data = f'<meandata><interval begin="0.00" end="1:00:00">{nodes}{turn}</interval>'
+    data += f'<interval begin="3600" end="3612">{turn}</interval></meandata>'
     assert read(data, "edges.xml") == [(("1#0",), 0, 3600, 40), (LEFT, 0, 3600, 9)]
     assert "1 counted places are left out" in read.notes[0]
 
@@ -169,6 +196,10 @@ FAULTS = {
     "row 1: the columns 'count' and 'Vehicles' both": changed("count", "count,Vehicles"),
     "cover 07:00-07:30, 16:00-17:00.*--hours": TWO_PEAKS,
     "no header row": changed("count", "cars,trucks"),
+    "quotation mark that is not closed": changed("count\n", "count,note\n", ",12", ',12,"rain'),
+    "'flow .veh/day.' has another unit": changed("count", "flow (veh/day)"),
+    "seems to give ends": "from,to,time (ending),count\nwest,Mill Road north,7:15,5",
+    "row 2: it begins and ends on different days": changed("07:00,07:15", "1.5.2026 07:00,3.5.2026 07:15"),
     "counts no vehicle": CLEAN.splitlines()[0],
     "neither text nor an xlsx": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(range(256)),
 }

@@ -18,8 +18,9 @@ from convoy_envs.refusal import Refusal
 COUNTS = """junction,from,turn,begin,end,count
 J1,west,through,7:00,7:10,90
 J2,west,through,7:00,7:10,60
-J2,west,left,7:00,7:10,0
-J3,north,right,7:00,7:10,20
+J2,west,left,7:00,7:02,0
+J2,west,left,7:02,7:10,0
+J3,north,right,7:00,7:10,19
 """
 
 
@@ -61,6 +62,7 @@ def test_a_map_alone_gives_a_network_a_picture_and_a_sheet(osm, tmp_path, capsys
 def test_around_keeps_a_part(osm, tmp_path):
     folder = imported(osm, tmp_path / "out", around="50.0, 8.0084,100", left_hand=True)  # 600 m to the east
     assert {row["from"].partition(" (")[0] for row in table(folder / "counts.csv")} == {"High Street", "Station Road"}
+    assert {row["junction"] for row in table(folder / "counts.csv")} == {"J3"}  # as on the whole map
     assert ElementTree.parse(folder / "town.net.xml").getroot().get("lefthand") == "true"
 
 
@@ -69,13 +71,21 @@ def test_around_keeps_a_part(osm, tmp_path):
     [
         ({"around": "8.0,50.0"}, "latitude first"),
         ({"around": "50,0; 8,0"}, "is no point"),
-        ({"counts": COUNTS.replace("J3", "J4")}, "row 5"),
+        ({"counts": COUNTS.replace("J3", "J4")}, "row 6"),
     ],
 )
 def test_a_refusal_leaves_nothing_behind(osm, tmp_path, keys, message):
     with pytest.raises(Refusal, match=message):
         imported(osm, tmp_path / "out", **keys)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_damaged_map_is_refused(osm, tmp_path):
+    (cut := tmp_path / "cut.osm.gz").write_bytes(gzip.compress(osm.read_bytes() + 100_000 * b" ")[:-20])
+    (empty := tmp_path / "empty.net.xml").write_text("<net/>")
+    for file in (cut, empty):
+        with pytest.raises(Refusal, match="is damaged"):
+            imported(file, tmp_path / "out")
 
 
 def test_a_map_in_another_format_is_refused(tmp_path):
@@ -90,7 +100,7 @@ def test_the_traffic_has_the_counts_and_the_table_has_sumos_flows(osm, tmp_path,
     routes = [it.get("edges").split() for it in ElementTree.parse(folder / "town.rou.xml").iter("route")]
     planned = Counter(turn for route in routes for turn in pairwise(route))
     turns = [("1#0", "1#1"), ("1#1", "1#2"), ("1#1", "3#1"), ("-4#1", "-1#2")]
-    assert [planned[turn] for turn in turns] == [90, 60, 0, 20]
+    assert [planned[turn] for turn in turns] == [90, 60, 0, 19]
 
     town.run("sumo", "-c town.sumocfg --fcd-output fcd.xml")
     visited = {}

@@ -98,6 +98,10 @@ def test_a_green_across_the_cycles_end_keeps_its_place(town):
     assert (program.offset, program.phases[0].planned) == ("46", 32)
 
 
+def test_a_signals_id_may_be_a_number():
+    assert settings_of(Path("town.sumocfg"), ["env.signals=[209,007]"]).signals == ["209", "007"]
+
+
 def test_the_green_band():
     def cycle(offset):
         phases = '<phase duration="30" state="G"/><phase duration="30" state="r"/>'
@@ -187,8 +191,10 @@ def test_with_nothing_better_it_writes_the_citys_plan_unless_that_breaks_a_typed
     town.run("sumo", "-c town.sumocfg -a plan.add.xml,out/plan.add.xml")
 
     make_plan(sumocfg, town.folder / "out", Budget(600, 0, 1), ["env.max_red_seconds=60"])
-    assert "the city's plan breaks your rules: longest red" in capsys.readouterr().out
+    assert "The city's plan breaks your rules: longest red" in capsys.readouterr().out
     assert dict(phases_in(town.folder / "out/plan.add.xml")["A0"][1])[ALONG] <= 60 - 2 * 3
+    make_plan(sumocfg, town.folder / "out", Budget(600, 0, 1), ["env.min_green_seconds=9"])
+    assert dict(phases_in(town.folder / "out/plan.add.xml")["A0"][1])[ACROSS] == 9
 
 
 @pytest.mark.slow

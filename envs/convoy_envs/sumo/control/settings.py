@@ -20,7 +20,7 @@ class ControlSettings:
     map: str
     sumocfg: Path | None
     net: Path | None
-    signals: list[str] | None
+    signals: list[Annotated[str, Field(coerce_numbers_to_str=True)]] | None
 
     observation: ObservationName
     movements: bool

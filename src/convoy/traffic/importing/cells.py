@@ -51,6 +51,10 @@ def second_in(cell: Cell, in_seconds: bool) -> int:
     return second
 
 
+def date_in(cell: Cell) -> str:
+    return match[0] if (match := _DATE.match(text_of(cell).lower())) else ""
+
+
 def is_a_time(cell: Cell) -> bool:
     return _clock(text_of(cell)) is not None
 

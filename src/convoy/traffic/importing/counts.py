@@ -1,15 +1,17 @@
 """Reads traffic counts from a sheet or from SUMO's edge data, and checks that they can be simulated."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import ParseError
 
-from convoy.traffic.importing.cells import DAY, clock, number_in, period_in, second_in, text_of
-from convoy.traffic.importing.places import COLUMNS, Place, Places, key_of
+from convoy.traffic.importing.cells import DAY, clock, date_in, number_in, period_in, second_in, text_of
+from convoy.traffic.importing.places import COLUMNS, Place, Places, words_of
 from convoy.traffic.importing.tables import MOST_BYTES, Row, rows_in
 from convoy.traffic.streets import Streets
 from convoy_envs.refusal import Refusal
@@ -20,7 +22,7 @@ MOST_A_LANE = 3000  # vehicles an hour, far beyond what a lane carries
 SHORTEST_INTERVAL = 60
 MOST_PLACES = 5000  # routeSampler builds a dense table of places by routes
 NOT_COUNTED = ("", "na", "nan", "null", "none")
-TOTALS = ("total", "totals", "subtotal", "grandtotal", "sum", "summe", "gesamt")
+TOTALS = ("total", "totals", "subtotal", "sum", "summe", "gesamt")
 
 
 class Count(NamedTuple):
@@ -43,7 +45,11 @@ def read_counts(file: Path, streets: Streets, hours: str | None) -> tuple[list[C
     if hours:
         if not (period := period_in(hours)):
             raise Refusal(f"--hours {hours} is no period. Write it as in 7:00-9:00.")
-        counts = [it for it in counts if period[0] <= it.begin and it.end <= (period[1] or DAY)]
+        begin, end = period[0], period[1] or DAY
+        touching = [it for it in counts if begin < it.end and it.begin < end]
+        counts = [it for it in touching if begin <= it.begin and it.end <= end]
+        if len(counts) < len(touching):
+            notes.append(f"{len(touching) - len(counts)} counts reach beyond {hours}, and are not used.")
     if not any(round(it.vehicles) for it in counts):
         raise Refusal(
             f"{file} counts no vehicle{f' wholly within {hours}' if hours else '. Fill in the column count'}."
@@ -54,24 +60,33 @@ def read_counts(file: Path, streets: Streets, hours: str | None) -> tuple[list[C
 
 
 def _from_sheet(file: Path, places: Places) -> tuple[list[Count], list[str]]:
-    rows, unused = rows_in(file)
-    timed: list[tuple[Row, Place, int, int | None]] = []
+    rows, notes = rows_in(file)
+    by_place: dict[tuple[str, ...], list[Row]] = defaultdict(list)  # as it is written
     for row in rows:
-        cells, count = {it: text_of(row.cells.get(it)) for it in COLUMNS}, text_of(row.cells["count"])
-        is_total = any(key_of(text_of(cell)) in TOTALS for cell in row.cells.values())
-        if not is_total and count.casefold().replace("/", "") not in NOT_COUNTED:
+        by_place[tuple(text_of(row.cells.get(column)) for column in COLUMNS)].append(row)
+    counts, totals = [], 0
+    for texts, own in by_place.items():
+        step = cache(partial(_step, own))
+        for row in own:
+            if text_of(row.cells["count"]).casefold().replace("/", "") in NOT_COUNTED:
+                continue
+            if any(word in TOTALS for cell in row.cells.values() for word in words_of(text_of(cell))):
+                totals += 1
+                continue
             with _naming(row.name):
-                timed.append((row, places.find(cells), *_interval(row)))
-    step = min((second - first for first, second in pairwise(sorted({it[2] for it in timed}))), default=None)
-    counts = []
-    for row, place, begin, end in timed:
-        with _naming(row.name):
-            if end is None and (step is None or step > HOUR):
-                raise Refusal("it does not say when its interval ends. Add a column named end.")
-            end = begin + (step or 0) if end is None else end
-            vehicles = number_in(row.cells["count"]) * ((end - begin) / HOUR if row.is_hourly else 1)
-            counts.append(Count(place, begin, end, vehicles, row.name))
-    return counts, [f"These columns are not used: {', '.join(unused)}."] * bool(unused)
+                place, (begin, end) = places.find(dict(zip(COLUMNS, texts, strict=True))), _interval(row)
+                end = begin + step() if end is None else end
+                vehicles = number_in(row.cells["count"]) * ((end - begin) / HOUR if row.is_hourly else 1)
+                counts.append(Count(place, begin, end, vehicles, row.name))
+    return counts, notes + [f"{totals} rows of totals are not used."] * bool(totals)
+
+
+def _step(rows: Sequence[Row]) -> int:
+    """From one of a place's rows to its next, whether they have counts or not."""
+    begins = sorted({second_in(cell, row.in_seconds) for row in rows if text_of(cell := row.cells["begin"])})
+    if (step := min((second - first for first, second in pairwise(begins)), default=DAY)) > HOUR:
+        raise Refusal("it does not say when its interval ends. Add a column named end.")
+    return step
 
 
 def _interval(row: Row) -> tuple[int, int | None]:
@@ -83,6 +98,8 @@ def _interval(row: Row) -> tuple[int, int | None]:
         end = second_in(last, row.in_seconds)
     if end is None:
         return begin, None
+    if end and len({date_in(first), date_in(last)} - {""}) > 1:
+        raise Refusal("it begins and ends on different days. Keep one day, and after midnight go on with 24:15.")
     short = -(end - begin) % 300  # as in 7:00 to 7:14, which includes that last minute
     return begin, (end + short * (short in (1, 60) and not begin % 300 and not row.in_seconds)) or DAY
 
@@ -97,12 +114,17 @@ def _from_edge_data(file: Path, places: Places) -> tuple[list[Count], list[str]]
     for interval in intervals:
         for node in interval:
             names = [node.get("id", "")] if node.tag == "edge" else [node.get("from", ""), node.get("to", "")]
+            keys = ("entered", "departed") if "entered" in node.attrib else ("count",)
             source = f"{file}, {node.tag} {' to '.join(names)} from second {interval.get('begin')}"
             try:
                 begin, end = (round(seconds_in(interval.attrib[key])) for key in ("begin", "end"))
-                given = [float(node.attrib[key]) for key in ("entered", "departed", "count") if key in node.attrib]
+                given = [float(node.attrib[key]) for key in keys if key in node.attrib]
+                if not math.isfinite(sum(given)):
+                    raise ValueError
             except (KeyError, TypeError, ValueError):
                 raise Refusal(f"{source}: its begin, its end or its count is missing, or is no number.") from None
+            if interval is intervals[-1] and counts and 0 <= end - begin < SHORTEST_INTERVAL:
+                continue  # the rest of a run, after its last whole interval
             if given and places.has(place := tuple(names)):
                 counts.append(Count(place, begin, end, sum(given), source))
             elif any(given) and not names[0].startswith(":"):

@@ -3,9 +3,11 @@
 import math
 import tempfile
 from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import compress, groupby, pairwise
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement
+
+import numpy as np
 
 from convoy.traffic.importing.counts import SHORTEST_INTERVAL, Count
 from convoy.traffic.importing.network import strip_header
@@ -29,18 +31,10 @@ def write_demand(counts: Sequence[Count], streets: Streets, net: Path, destinati
         _write_routes(
             [*_likely_routes(streets, folder), *_own_routes({it.place for it in counts}, streets)], folder / "pool.xml"
         )
-        _write_counts(counts, folder / "counts.xml")
-        step = max(
-            math.gcd(*(time - counts[0].begin for it in counts for time in (it.begin, it.end))), SHORTEST_INTERVAL
-        )
-        inputs = (
-            "-r",
-            "pool.xml",
-            "--turn-files=counts.xml",
-            "--edgedata-files=counts.xml",
-            "--interval",
-            step,
-        )
+        times = sorted({time for count in counts for time in (count.begin, count.end)})
+        step = max(math.gcd(*(time - times[0] for time in times)), SHORTEST_INTERVAL)
+        _write_counts(counts, [*range(times[0], times[-1], step), times[-1]], folder / "counts.xml")
+        inputs = ("-r", "pool.xml", "--turn-files=counts.xml", "--edgedata-files=counts.xml", f"--interval={step}")
         options = ("--optimize=50", "--attributes", VEHICLES, "-o", "routes.xml")
         run_tool("routeSampler.py", *inputs, *options, failure=FAILURE, folder=folder)
         destination.write_bytes((folder / "routes.xml").read_bytes())
@@ -85,14 +79,17 @@ def _write_routes(routes: Sequence[Sequence[str]], file: Path) -> None:
     ElementTree(root).write(file, encoding="utf-8")
 
 
-def _write_counts(counts: Sequence[Count], file: Path) -> None:
+def _write_counts(counts: Sequence[Count], times: Sequence[int], file: Path) -> None:
+    """In the intervals between `times`. routeSampler would split a longer count itself, but round each part down."""
     root = Element("data")
-    for (begin, end), own in groupby(sorted(counts, key=lambda it: it[1:3]), key=lambda it: it[1:3]):
-        interval = SubElement(root, "interval", begin=str(begin), end=str(end))
-        for count in own:
-            first, *second = count.place
-            if second:
-                SubElement(interval, "edgeRelation", {"from": first, "to": second[0], "count": f"{count.vehicles:.0f}"})
+    intervals = [SubElement(root, "interval", begin=str(begin), end=str(end)) for begin, end in pairwise(times)]
+    for place, own in groupby(counts, key=lambda count: count.place):
+        shares = [(it.vehicles, np.interp(times, (it.begin, it.end), (0, 1))) for it in own]  # each [times], so far
+        is_counted = np.diff(sum(share for _, share in shares)) > 0
+        parts = np.diff(np.round(sum(vehicles * share for vehicles, share in shares)))
+        for interval, vehicles in compress(zip(intervals, parts, strict=True), is_counted):
+            if len(place) > 1:
+                SubElement(interval, "edgeRelation", {"from": place[0], "to": place[1], "count": f"{vehicles:.0f}"})
             else:
-                SubElement(interval, "edge", id=first, entered=f"{count.vehicles:.0f}")
+                SubElement(interval, "edge", id=place[0], entered=f"{vehicles:.0f}")
     ElementTree(root).write(file, encoding="utf-8")

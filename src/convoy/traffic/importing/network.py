@@ -1,8 +1,10 @@
 """Turns a map into a SUMO network, with netconvert."""
 
+import gzip
 import math
 import re
 import shutil
+import zlib
 from itertools import islice
 from pathlib import Path
 from xml.etree import ElementTree
@@ -13,21 +15,13 @@ from convoy_envs.sumo.scenario.library import run_tool, tool
 USUAL_METERS, MOST_METERS = 500, 20_000  # from the point of --around
 MOST_MAP_BYTES = 2**30
 METERS_A_DEGREE = 111_320  # of latitude
-FROM_OSM = (
-    *(
-        "--geometry.remove",
-        "--ramps.guess",
-        "--junctions.join",
-        "--junctions.join-dist=15",
-        "--osm.turn-lanes",
-        "--osm.lane-access",
-    ),
-    *("--tls.guess-signals", "--tls.discard-simple", "--tls.join", "--tls.default-type=static"),
-    *("--tls.allred.time=2", "--tls.crossing-min.time=7", "--tls.crossing-clearance.time=7"),
-    *("--sidewalks.guess", "--crossings.guess", "--no-turnarounds.tls", "--no-turnarounds.geometry"),
-    *("--keep-edges.by-vclass=passenger", "--keep-edges.components=1", "--remove-edges.isolated"),
-    "--output.street-names",
-)
+FROM_OSM = """
+    --geometry.remove --ramps.guess --junctions.join --junctions.join-dist=15 --osm.turn-lanes --osm.lane-access
+    --tls.guess-signals --tls.discard-simple --tls.join --tls.default-type=static
+    --tls.allred.time=2 --tls.crossing-min.time=7 --tls.crossing-clearance.time=7
+    --sidewalks.guess --crossings.guess --no-turnarounds.tls --no-turnarounds.geometry
+    --keep-edges.by-vclass=passenger --keep-edges.components=1 --remove-edges.isolated --output.street-names
+"""
 
 
 def kind_of(file: Path) -> str:
@@ -43,7 +37,7 @@ def kind_of(file: Path) -> str:
             kind = next(ElementTree.iterparse(stream, ["start"]))[1].tag
     except OSError as error:
         raise Refusal(f"Cannot read the map {file}: {error.strerror or error}.") from None
-    except (ElementTree.ParseError, EOFError):
+    except (ElementTree.ParseError, EOFError, zlib.error):
         kind = ""
     if kind not in ("osm", "net"):
         raise Refusal(
@@ -60,15 +54,18 @@ def write_network(source: Path, destination: Path, around: str | None, left_hand
     is_osm = kind_of(source) == "osm"
     if left_hand and not is_osm:
         raise Refusal("--left-hand is for OpenStreetMap. A SUMO network already says on which side traffic keeps.")
-    with openz(str(source.absolute()), "rb") as given, destination.open("wb") as copy:
-        shutil.copyfileobj(given, copy)  # netconvert would split the user's path at commas
+    try:  # netconvert would split the user's path at commas
+        with openz(str(source.absolute()), "rb") as given, destination.open("wb") as copy:
+            shutil.copyfileobj(given, copy)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise Refusal(f"{source} is damaged: {error}. Fetch it again.") from None
     if not (is_osm or around):
         return
     options = [f"--{'osm-files' if is_osm else 'sumo-net-file'}={destination.name}", "--xml-validation=never"]
     if is_osm:
         types = shutil.copy(tool("../data/typemap/osmNetconvert.typ.xml"), destination.parent)
         urban = shutil.copy(tool("../data/typemap/osmNetconvertUrbanDe.typ.xml"), destination.parent)
-        options += [*FROM_OSM, f"--type-files={Path(types).name},{Path(urban).name}", f"--lefthand={left_hand}"]
+        options += [*FROM_OSM.split(), f"--type-files={Path(types).name},{Path(urban).name}", f"--lefthand={left_hand}"]
     options += [_boundary(around, is_osm or _has_a_projection(destination))] if around else []
     fix = ". Check that --around names a point on it, with the latitude first" if around else ""
     failure = f"netconvert could not make a network of {source}{fix}"

@@ -47,7 +47,8 @@ def import_scenario(
             lines += [f"{folder / PICTURE} shows the junctions. Fill in {folder / SHEET}, and then run: {command}"]
         else:
             counts, notes = read_counts(counts_file, streets, hours)
-            say(f"Fitting traffic to {len(counts):,} counts, and simulating it.")
+            turns = sum(len(count.place) > 1 for count in counts)
+            say(f"Fitting traffic to {turns:,} turning and {len(counts) - turns:,} link counts, and simulating it.")
             write_demand(counts, streets, scratch / NET, scratch / ROUTES)
             _write_sumocfg(scratch / SUMOCFG, counts)
             fit = fit_of(scratch / SUMOCFG, counts)
@@ -61,8 +62,8 @@ def import_scenario(
 def _streets(net: Path, source: Path, around: str | None) -> Streets:
     try:
         streets = Streets(net)
-    except ElementTree.ParseError as error:
-        raise Refusal(f"{source} is not valid XML: {error}.") from None
+    except (ElementTree.ParseError, KeyError) as error:
+        raise Refusal(f"{source} is damaged, or netconvert has not written it: {error}.") from None
     if not streets.car_edges:
         where = f" around {around}. Check that point, with the latitude first" if around else ""
         raise Refusal(f"{source} has no road for cars{where}.")
@@ -80,7 +81,7 @@ def _about_signals(streets: Streets, folder: Path, is_guessed: bool, left_hand: 
     )
     yield (
         f"The signal programs ({signals}) {origin}. To put in the real ones, open {folder / NET} in SUMO's netedit, "
-        "enter them in its traffic light mode, and import that file as MAP."
+        "enter them in its traffic light mode, and import that file as MAP, with your counts."
     )
     if is_guessed and not left_hand:
         yield "Traffic keeps to the right. Add --left-hand if yours does not."

@@ -5,17 +5,16 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import charset_normalizer
 
 from convoy.traffic.importing.cells import Cell, is_a_time, period_in, text_of
 from convoy_envs.refusal import Refusal
 
-MOST_BYTES, MOST_ROWS, MOST_COLUMNS, MOST_TITLE_ROWS = 64 * 2**20, 200_000, 400, 50
+MOST_BYTES, MOST_ROWS, MOST_CELLS, MOST_TITLE_ROWS = 64 * 2**20, 200_000, 2_000_000, 50
 _NAMES = {
     "junction": "junction|junction name|junction id|intersection|node|site|knoten|knotenpunkt|kreuzung",
     "from": "from|from street|street|approach|entry|origin|von|zufahrt|strasse",
@@ -28,7 +27,8 @@ _NAMES = {
     "count": "count|counts|vehicles|veh|volume|flow|total|anzahl|kfz|fahrzeuge",
 }
 ROLES = {name: role for role, names in _NAMES.items() for name in names.split("|")}
-_HOURLY = re.compile(r"/ ?h(ou)?r?\b|\b(per|an) hour|\bvph\b")
+_HOURLY = re.compile(r"(/ ?|\b(per|pro|an) )(h|hr|hour|std|stunde)\b|\bvph\b|\bhourly\b")
+_OTHER_RATE = re.compile(r"(/|\bper |\bpro )(?!.*(min|interval))|daily|aadt|dtv")
 _SECONDS = re.compile(r"[(\[ ](s|sec|seconds)[)\]]?$")
 
 
@@ -40,9 +40,9 @@ class Row(NamedTuple):
 
 
 def rows_in(file: Path) -> tuple[list[Row], list[str]]:
-    """The rows below the header of each table, and the headings that mean nothing to us."""
+    """The rows below the header of each table, and notes on what means nothing to us."""
     rows: list[Row] = []
-    unused, has_header = [], False
+    unused, notes, has_header = [], [], False
     for name, table in _workbook(file) if zipfile.is_zipfile(file) else [_text(file)]:
         if len(table) > MOST_ROWS:
             raise Refusal(f"{name} has over {MOST_ROWS:,} rows. Keep only the period that you want to simulate.")
@@ -50,13 +50,15 @@ def rows_in(file: Path) -> tuple[list[Row], list[str]]:
             headings, has_header = [text_of(cell) for cell in table[start]], True
             rows += _rows(name, headings, table, start)
             unused += [it for it in headings if it and not (_role(it) or period_in(it))]
+        elif any(text_of(cell) for row in table for cell in row):
+            notes.append(f"{name} is not used, since it has no columns named from and count.")
     if not has_header:
         raise Refusal(
             f"{file} has no header row in its first {MOST_TITLE_ROWS}. It needs a column named count, and one named "
             "from or edge, as in: junction, from, to, begin, end, count. "
             "Leave out COUNTS to get a sheet in that form."
         )
-    return rows, list(dict.fromkeys(unused))
+    return rows, notes + [f"These columns are not used: {', '.join(dict.fromkeys(unused))}."] * bool(unused)
 
 
 def _text(file: Path) -> tuple[str, list[list[Cell]]]:
@@ -64,15 +66,15 @@ def _text(file: Path) -> tuple[str, list[list[Cell]]]:
     if text is None or "\0" in str(text):
         raise Refusal(f"{file} is neither text nor an xlsx workbook. Save it as CSV UTF-8 or as xlsx.")
 
-    def split(delimiter: str) -> Iterator[list[Cell]]:
+    def split(delimiter: str, strict: bool = False) -> Iterator[list[Cell]]:
         lines = io.StringIO(str(text).lstrip("\ufeff"), newline="")
-        return map(list, csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+        return map(list, csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict))
 
     try:
         delimiter = next(
             (it for it in ",;\t|" if _header_of(list(islice(split(it), MOST_TITLE_ROWS))) is not None), ","
         )
-        return str(file), list(islice(split(delimiter), MOST_ROWS + 1))
+        return str(file), list(islice(split(delimiter, strict=True), MOST_ROWS + 1))
     except csv.Error as error:
         raise Refusal(f"{file} cannot be read as CSV: {error}. Look for a quotation mark that is not closed.") from None
 
@@ -85,24 +87,35 @@ def _workbook(file: Path) -> list[tuple[str, list[list[Cell]]]]:
             size = sum(member.file_size for member in archive.infolist())
         if size > MOST_BYTES:
             raise Refusal(f"{file} unpacks to over {MOST_BYTES >> 20} MiB. Save only the counts, as CSV.")
-        with file.open("rb") as stream, closing(openpyxl.load_workbook(stream, read_only=True, data_only=True)) as book:
-            tables = []
-            for sheet in book.worksheets:
-                sheet.reset_dimensions()  # some programs write a wrong size
-                rows = islice(sheet.iter_rows(values_only=True), MOST_ROWS + 1)
-                tables.append((f"{file}, sheet {sheet.title!r}", [list(row[:MOST_COLUMNS]) for row in rows]))
-            return tables
+        with file.open("rb") as stream:
+            sheets = openpyxl.load_workbook(stream, data_only=True).worksheets
     except (KeyError, OSError, SyntaxError, zipfile.BadZipFile):
         raise Refusal(f"{file} is no xlsx workbook, or a damaged one. Save it as xlsx or as CSV.") from None
+    return [(name := f"{file}, sheet {sheet.title!r}", _cells_of(sheet, name)) for sheet in sheets]
+
+
+def _cells_of(sheet: Any, name: str) -> list[list[Cell]]:
+    """A label that is merged over several rows holds for each of them."""
+    if sheet.max_row * sheet.max_column > MOST_CELLS:
+        raise Refusal(f"{name} spans over {MOST_CELLS:,} cells. Copy only the counts into a new workbook.")
+    table = [list(row) for row in sheet.iter_rows(values_only=True)]
+    for merged in sheet.merged_cells.ranges:
+        first, *below = table[merged.min_row - 1 : merged.max_row]
+        if not isinstance(label := first[merged.min_col - 1], int | float):
+            for row in below:
+                row[merged.min_col - 1] = label
+    return table
 
 
 def _header_of(table: Sequence[Sequence[Cell]]) -> int | None:
+    """The row with the most headings that we know, since a title may have some too."""
+    known = {}
     for index, cells in enumerate(table[:MOST_TITLE_ROWS]):
         headings = list(map(text_of, cells))
-        roles = set(map(_role, headings))
-        if roles & {"from", "from edge"} and ("count" in roles or any(map(period_in, headings))):
-            return index
-    return None
+        roles, periods = set(map(_role, headings)) - {None}, sum(period_in(it) is not None for it in headings)
+        if roles & {"from", "from edge"} and ("count" in roles or periods):
+            known[index] = len(roles) + periods
+    return max(known, key=known.__getitem__, default=None)
 
 
 def _role(heading: str) -> str | None:
@@ -110,8 +123,8 @@ def _role(heading: str) -> str | None:
     return ROLES.get(" ".join(plain.split()), "count" if heading.casefold() == "vph" else None)
 
 
-def _rows(name: str, headings: Sequence[str], table: Sequence[Sequence[Cell]], start: int) -> Iterator[Row]:
-    periods = [index for index, heading in enumerate(headings) if period_in(heading)]
+def _columns(name: str, headings: Sequence[str], table: Sequence[Sequence[Cell]], start: int) -> dict[str, int]:
+    """By role."""
     columns: dict[str, int] = {}
     for index, heading in enumerate(headings):
         role = _role(heading)
@@ -124,8 +137,20 @@ def _rows(name: str, headings: Sequence[str], table: Sequence[Sequence[Cell]], s
                 f"{role!r}. Rename or delete one."
             )
         columns |= {role: index} if role else {}
+    return columns
+
+
+def _rows(name: str, headings: Sequence[str], table: Sequence[Sequence[Cell]], start: int) -> Iterator[Row]:
+    periods = [index for index, heading in enumerate(headings) if period_in(heading)]
+    columns = _columns(name, headings, table, start)
     said = {role: headings[index].casefold().replace("_", " ") for role, index in columns.items()}
     is_hourly, in_seconds = bool(_HOURLY.search(said.get("count", ""))), bool(_SECONDS.search(said.get("begin", "")))
+    if not is_hourly and _OTHER_RATE.search(said.get("count", "")):
+        raise Refusal(
+            f"{name}, row {start + 1}: {said['count']!r} has another unit than vehicles in the interval or an hour."
+        )
+    if "end" in said.get("begin", "") and "end" not in columns:
+        raise Refusal(f"{name}, row {start + 1}: {said['begin']!r} seems to give ends. Add a column named begin.")
     if "begin" in columns:  # a file in seconds shows it by numbers that no clock has
         times = (
             text_of(row[columns[it]]) for row in table for it in {"begin", "end"} & set(columns) if row[columns[it] :]
@@ -140,6 +165,7 @@ def _rows(name: str, headings: Sequence[str], table: Sequence[Sequence[Cell]], s
         padded = [*row, *[None] * len(headings)]
         cells = {role: padded[index] for role, index in columns.items()}
         for index in periods:
-            yield Row(where, cells | {"begin": headings[index], "end": None, "count": padded[index]}, False, False)
+            own = {"begin": headings[index], "end": None, "count": padded[index]}
+            yield Row(f"{where} under {headings[index]}", cells | own, False, False)
         if not periods:
             yield Row(where, cells, is_hourly, in_seconds)

@@ -21,10 +21,12 @@ from convoy_envs.sumo.scenario.additional import programs_as_xml
 from convoy_envs.sumo.scenario.simulation import Simulation
 
 PLAN_FILE = "plan.add.xml"
+RULE_KEYS = {"rules_file", *(f"{it}_seconds" for it in ("yellow", "max_green", "max_red", "max_wait"))}
 
 
 def make_plan(sumocfg: Path, folder: Path, budget: Budget, overrides: Sequence[str] = ()) -> None:
     settings, destination = settings_of(sumocfg, overrides), folder / PLAN_FILE
+    typed = {line.partition("=")[0].removeprefix("env.") for line in overrides}
     with closing(Simulation()) as simulation:
         site = PlanSite(simulation, settings)
         if destination.resolve() in map(Path.resolve, site.inputs):
@@ -35,7 +37,7 @@ def make_plan(sumocfg: Path, folder: Path, budget: Budget, overrides: Sequence[s
         with publishing(folder) as scratch, separate_processes(budget.cores) as pool:
             say(f"Planning for {window}. Signals: {len(site.signals)}. Cores: {budget.cores}.")
             trials = Trials(site.demands, pool, Record(folder / "search.json", site.fingerprint()))
-            found, comparison, statements = _best(site, trials, budget)
+            found, comparison, statements = _best(site, trials, budget, typed)
             logics = ElementTree.fromstring(found) if found else site.city_programs()
             plan = programs_as_xml(logics, site.free_program_id())
             (scratch / PLAN_FILE).write_text(plan, encoding="utf-8")
@@ -50,7 +52,7 @@ def make_plan(sumocfg: Path, folder: Path, budget: Budget, overrides: Sequence[s
         say(line)
 
 
-def _best(site: PlanSite, trials: Trials, budget: Budget) -> tuple[Plan, Comparison, list[str]]:
+def _best(site: PlanSite, trials: Trials, budget: Budget, typed: set[str]) -> tuple[Plan, Comparison, list[str]]:
     """The plan to write, how the best one that passes the audit compares, and what there is to say."""
     search, plans, audit = Search(PlanSpace(site.signals), trials, budget), {CITYS: CITY}, []
     try:
@@ -64,18 +66,23 @@ def _best(site: PlanSite, trials: Trials, budget: Budget) -> tuple[Plan, Compari
             plans[NEW] = plan
             audit.append("Audit of SUMO's signal log: the new plan kept every rule.")
             break
-        audit.append(f"A plan was dropped, since it broke rules in the audit: {broken}.")
+        audit.append(f"A plan was dropped, since it broke rules in the audit: {', '.join(broken)}.")
     say(f"Comparing on {len(FRESH_SEEDS)} fresh seeds.")
     comparison = Comparison(dict(zip(plans, trials.run(list(plans.values()), FRESH_SEEDS), strict=True)))
     statements = [*comparison.statements(), *dict.fromkeys(audit)]
     if comparison.is_better:
         return plans[NEW], comparison, statements
-    if NEW in plans and site.has_typed_rules and (broken := _broken_rules(CITY, site, trials)):
-        verdict = f"The new plan is not clearly better, but the city's plan breaks your rules: {broken}."
-        return plans[NEW], comparison, [f"{verdict} So {PLAN_FILE} is the new plan.", *statements]
+    broken = _broken_rules(CITY, site, trials) if typed & RULE_KEYS else []
+    greens = ((stage.green, it.rules) for it in site.signals for stage in it.junction.program.stages)
+    if "min_green_seconds" in typed and any(green.shortest < rules.min_green for green, rules in greens):
+        broken = sorted({*broken, "least green"})  # the audit does not hold a city's own program to that key
+    if broken:
+        statements.insert(0, f"The city's plan breaks your rules: {', '.join(broken)}.")
+    if broken and NEW in plans:
+        return plans[NEW], comparison, [f"{PLAN_FILE} is the new plan, though it is not clearly better.", *statements]
     verdict = f"The search found nothing that is clearly better than the city's plan, so {PLAN_FILE} is that plan."
     return CITY, comparison, [verdict, *statements]
 
 
-def _broken_rules(plan: Plan, site: PlanSite, trials: Trials) -> str:
-    return ", ".join(trials.record.once(("audit", plan), partial(site.audit, plan, CHOOSING_SEEDS[0])))
+def _broken_rules(plan: Plan, site: PlanSite, trials: Trials) -> list[str]:
+    return trials.record.once(("audit", plan), partial(site.audit, plan, CHOOSING_SEEDS[0]))

@@ -53,7 +53,8 @@ class SignalSheet:
         junction, movements = plan.junction, streets.turns
         self.id, self.cycle = junction.id, cycle
         moves = [(it.light, movements[_edge(it.source), _edge(it.target)]) for it in junction.links]
-        self.streets = " / ".join(sorted({move.source.street for _, move in moves} - {""}))
+        names = sorted({streets.names.get(move.node, "") for _, move in moves} - {"", self.id})  # as in the import
+        self.streets = " / ".join([*names, *sorted({move.source.street for _, move in moves} - {""})])
         serves = [(light, f"from {move.source}, {move.turn}") for light, move in moves]
         serves += [(it.light, f"on foot across {streets.crossed_by(it.edge)}") for it in junction.crossings]
         stages = list(dict.fromkeys(junction.greens))

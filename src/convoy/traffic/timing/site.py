@@ -52,8 +52,6 @@ class PlanSite:
         self._demand = self.demands.draw(START_SEEDS[0])
         self.window, self.net_file = self._demand.window, self._demand.options.files["net-file"][0]
         self.inputs = [file for it in self.demands.options for key in XML_INPUTS for file in it.files.get(key, ())]
-        limits = settings.max_green_seconds, settings.max_red_seconds, isinstance(settings.max_wait_seconds, int)
-        self.has_typed_rules = bool(settings.rules_file or settings.yellow_seconds or any(limits))
         simulation.load(self._demand.options)
         simulation.start(START_SEEDS[0], values=simulation.diverted_outputs())
         self._active = {name: simulation.sumo.trafficlight.getProgram(name) for name in self._site.control.agents}
