@@ -110,7 +110,8 @@ def _from_edge_data(file: Path, places: Places) -> tuple[list[Count], list[str]]
         intervals = list(read_xml(file.absolute()).iter("interval"))
     except (ParseError, EOFError) as error:
         raise Refusal(f"{file} is not valid XML: {error}.") from None
-    counts, left_out = [], set()
+    counts: list[Count] = []
+    left_out = set()
     for interval in intervals:
         for node in interval:
             names = [node.get("id", "")] if node.tag == "edge" else [node.get("from", ""), node.get("to", "")]

@@ -23,6 +23,9 @@ SHEET, TABLE, PAGE = "counts.csv", "geh.csv", "geh.html"
 SHEET_HEADINGS = ("junction", "from", "to", "turn", "begin", "end", "count", "from edge", "to edge")
 TABLE_HEADINGS = ("junction", "from", "to", "begin", "end", "counted", "simulated", "GEH", "edges")
 COLOURS = ("#2166ac", "#f0a030", "#b2182b")  # for a good, a doubtful and a poor GEH
+# A teleport would hide delay. But on a map's short roads, vehicles inside two junctions can block each other for good,
+# so after 20 s they edge past, as drivers do.
+DRIVING = {"time-to-teleport": -1, "ignore-junction-blocker": 20}
 NOTICEABLE_UNSERVED = 0.01  # of the vehicles
 
 
@@ -114,7 +117,7 @@ def _write_sheet(file: Path, streets: Streets) -> None:
 def _write_sumocfg(file: Path, counts: Sequence[Count]) -> None:
     period = {"begin": min(it.begin for it in counts), "end": max(it.end for it in counts)}
     root = ElementTree.Element("configuration")
-    for name, value in {"net-file": NET, "route-files": ROUTES, **period, "time-to-teleport": -1}.items():
+    for name, value in {"net-file": NET, "route-files": ROUTES, **period, **DRIVING}.items():
         ElementTree.SubElement(root, name, value=str(value))
     ElementTree.indent(root)
     ElementTree.ElementTree(root).write(file, encoding="utf-8")
