@@ -8,8 +8,8 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from convoy.traffic.importing.counts import read_counts
 from convoy.traffic.importing.network import write_network
+from convoy.traffic.importing.reading import read_counts
 from convoy.traffic.streets import Streets
 from convoy_envs.refusal import Refusal
 
@@ -78,6 +78,14 @@ SPELLINGS = {
         "EB,L",
         "Bäckerstraße (south),High Street (east)",
         "Northbound,Right",
+    ),
+    "directions and turns": changed(
+        "from,to",
+        "Direction,Turn",
+        "High Street (west),Mill Road (north)",
+        "EB,left",
+        "Bäckerstraße (south),High Street (east)",
+        "NB,right",
     ),
     "edges": changed(
         "from,to",

@@ -12,7 +12,7 @@ from convoy_envs.refusal import Refusal, suggest
 
 Place: TypeAlias = tuple[str, ...]  # a link's edge, or the two edges of a turn
 Fit: TypeAlias = Callable[[Movement], int]  # 0 for not at all; of those that fit, only the best count
-COLUMNS = ("junction", "from edge", "to edge", "from", "to", "turn")
+COLUMNS = ("junction", "from edge", "to edge", "from", "to", "direction", "turn")
 MOST_LISTED = 8
 _SPELLINGS = {"st": "street", "rd": "road", "ave": "avenue", "av": "avenue", "blvd": "boulevard", "dr": "drive"}
 _TURNS = {
@@ -75,7 +75,7 @@ class Places:
 
     def _find(self, cells: Mapping[str, str]) -> Place:
         given = [column for column in COLUMNS if cells[column]]
-        if not {"from", "from edge"} & set(given):
+        if not ({"from", "from edge"} & set(given) or key_of(cells["direction"]) in HEADINGS):
             raise Refusal("it does not say where the traffic comes from. Fill in from, in every row.")
         if given == ["from edge"] and self.has(place := (cells["from edge"],)):  # it may end at no junction
             return place
@@ -88,7 +88,9 @@ class Places:
                     f"nothing{where} fits {column} {cells[column]!r}. {self._advice(column, cells[column], fitting)}"
                 )
             fitting = [movement for movement, fit in zip(fitting, fits, strict=True) if fit == best]
-        is_turn = bool(cells["to"] or cells["to edge"] or key_of(cells["turn"]) in TURNS)
+        is_turn = bool(
+            cells["to"] or cells["to edge"] or {key_of(cells["turn"]), key_of(cells["direction"])} & TURNS.keys()
+        )
         places = list(dict.fromkeys((it.source.edge, it.target.edge)[: 1 + is_turn] for it in fitting))
         if len(places) > 1:
             options = [", ".join([*filter(None, self.in_words(it)), f"edge {' to '.join(it)}"]) for it in places]
@@ -101,7 +103,7 @@ class Places:
     def _fit(self, column: str, text: str) -> Fit:
         if column == "junction":
             return self._of_junction(text)
-        if column == "turn":
+        if column in ("direction", "turn"):
             if (key := key_of(text)) in HEADINGS:
                 return lambda it: _faces(it.source, HEADINGS[key] + 180)
             return lambda it: TURNS.get(key) == it.turn
@@ -122,8 +124,8 @@ class Places:
         if column == "junction":
             names = (" / ".join(self._streets.at(node)) for node in self._streets.names)
             options = [*self._streets.names.values(), *filter(None, names)]
-        elif column == "turn":
-            options = [it.turn for it in movements]
+        elif column in ("direction", "turn"):
+            options = [*(it.turn for it in movements), *(f"{it}bound" for it in COMPASS[::2] if column == "direction")]
         else:
             arms = [it.source if column.startswith("from") else it.target for it in movements]
             options = [arm.edge if column.endswith("edge") else str(arm) for arm in arms]

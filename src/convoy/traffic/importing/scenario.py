@@ -9,11 +9,12 @@ from convoy.reports.pages import render
 from convoy.runs.console import say
 from convoy.traffic import drawings
 from convoy.traffic.importing.cells import clock
-from convoy.traffic.importing.counts import Count, read_counts
+from convoy.traffic.importing.counts import Count
 from convoy.traffic.importing.demand import write_demand
 from convoy.traffic.importing.fit import GOOD_GEH, GOOD_SHARE, POOR_GEH, Fit, fit_of
 from convoy.traffic.importing.network import kind_of, write_network
 from convoy.traffic.importing.places import Places
+from convoy.traffic.importing.reading import read_counts
 from convoy.traffic.outputs import publishing, write_csv
 from convoy.traffic.streets import Streets
 from convoy_envs.refusal import Refusal

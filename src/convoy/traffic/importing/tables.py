@@ -19,7 +19,8 @@ _NAMES = {
     "junction": "junction|junction name|junction id|intersection|node|site|knoten|knotenpunkt|kreuzung",
     "from": "from|from street|street|approach|entry|origin|von|zufahrt|strasse",
     "to": "to|to street|exit|destination|nach|ausfahrt",
-    "turn": "turn|movement|direction|richtung|abbiegerichtung",
+    "turn": "turn|movement|abbiegerichtung",
+    "direction": "direction|richtung",
     "from edge": "from edge|edge|edge id|link|link id",
     "to edge": "to edge",
     "begin": "begin|start|begin time|start time|time from|time|interval|period|beginn|zeit|uhrzeit|intervall",
@@ -113,7 +114,7 @@ def _header_of(table: Sequence[Sequence[Cell]]) -> int | None:
     for index, cells in enumerate(table[:MOST_TITLE_ROWS]):
         headings = list(map(text_of, cells))
         roles, periods = set(map(_role, headings)) - {None}, sum(period_in(it) is not None for it in headings)
-        if roles & {"from", "from edge"} and ("count" in roles or periods):
+        if roles & {"from", "from edge", "direction"} and ("count" in roles or periods):
             known[index] = len(roles) + periods
     return max(known, key=known.__getitem__, default=None)
 
