@@ -14,7 +14,7 @@ from convoy_envs.sumo.measures.survey import SIGNAL_LOG, Survey
 from convoy_envs.sumo.scenario.additional import logic_of, write_detectors, write_programs, write_signal_logging
 from convoy_envs.sumo.scenario.demands import Demand
 from convoy_envs.sumo.scenario.network import Floats
-from convoy_envs.sumo.scenario.programs import read_program
+from convoy_envs.sumo.scenario.programs import Program, read_program
 from convoy_envs.sumo.scenario.simulation import Simulation
 from convoy_envs.sumo.scenario.window import seconds_in
 from convoy_envs.sumo.sites import TrafficSite
@@ -112,7 +112,7 @@ class TrafficEpisode:
         junctions = () if self.programs in ("actuated", "webster") else self._control.network.junctions
         if is_a_plan_file(self.programs):
             running = ((it, read_program(self._simulation.sumo, it.id, it.program.crossings)) for it in junctions)
-            return {it.id for it, program in running if not program or program.phases == it.program.phases}
+            return {it.id for it, program in running if not program or _timing(program) == _timing(it.program)}
         return {it.id for it in junctions}
 
     def _keep_files(self, folder: Path, with_findings: bool) -> None:
@@ -126,3 +126,7 @@ class TrafficEpisode:
         if with_findings:
             setting = {"format": 1, "seed": seed, "sumo": simulation.version, **in_words(self._control)}
             (folder / f"traffic-{seed}.json").write_text(json.dumps(setting | self._meter.findings))
+
+
+def _timing(program: Program) -> list[tuple[str, float, float]]:
+    return [(phase.state, phase.shortest, phase.longest) for phase in program.phases]

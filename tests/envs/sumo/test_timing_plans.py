@@ -98,6 +98,20 @@ def test_a_green_across_the_cycles_end_keeps_its_place(town):
     assert (program.offset, program.phases[0].planned) == ("46", 32)
 
 
+@pytest.mark.parametrize(("stated", "least"), [('minDur="26" maxDur="26"', 26), ("", 5)])
+def test_a_fixed_stage_that_names_its_mindur_is_never_shortened(town, make_env, score, signal_log, stated, least):
+    keys = town.signalled(*two_stages([26], [20]), options=PLAIN, end=200, demand=[town.flow("left", "right", 5)])
+    file = town.folder / "plan.add.xml"
+    file.write_text(file.read_text().replace('duration="26"', f'duration="26" {stated}'))
+    space = PlanSpace(site_of(keys["sumocfg"]).signals)
+    (program,) = space.programs(space.of_the_city()._replace(cycle=100, greens=[np.array([1, 99])]))
+    assert logic_of("A0", program)[0].attrib == {"duration": str(least), "state": ACROSS} | (
+        {"minDur": "26"} if stated else {}
+    )
+    score(make_env(**keys, decision_seconds=1), lambda step: [np.array([[1]])], folder=town.folder / "eval")
+    assert signal_log(town.folder / "eval/signals-1.xml", 200)["A0"].index("yyyrrryyyrrr") == least
+
+
 def test_a_signals_id_may_be_a_number():
     assert settings_of(Path("town.sumocfg"), ["env.signals=[209,007]"]).signals == ["209", "007"]
 

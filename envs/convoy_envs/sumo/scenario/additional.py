@@ -1,5 +1,6 @@
 """Writes the additional files that Convoy loads beside the scenario's own."""
 
+import math
 from collections.abc import Iterable
 from copy import deepcopy
 from pathlib import Path
@@ -41,7 +42,8 @@ def logic_of(signal: str, program: Program) -> ElementTree.Element:
     logic = ElementTree.Element("tlLogic", id=signal, type=program.type, programID=PROGRAM_ID, offset=program.offset)
     for phase in program.phases:
         limited = phase.limited
-        bounds = {"minDur": f"{limited.shortest:.10g}", "maxDur": f"{limited.longest:.10g}"} if limited.varies else {}
+        times = {"minDur": limited.shortest, "maxDur": limited.longest} if limited.varies else {}
+        bounds = {key: f"{seconds:.10g}" for key, seconds in times.items() if seconds < math.inf}
         ElementTree.SubElement(logic, "phase", {"duration": f"{phase.planned:g}", "state": phase.state} | bounds)
     for key, value in program.parameters:
         ElementTree.SubElement(logic, "param", key=key, value=value)

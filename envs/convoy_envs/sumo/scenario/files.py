@@ -1,6 +1,7 @@
 """Looks into a scenario's XML files, for what SUMO does not tell through TraCI."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +23,15 @@ def elements(files: Iterable[Path], *tags: str) -> Iterator[ElementTree.Element]
                 yield from elements([file.parent / node.attrib["href"]], *tags)
             elif node.tag in tags or not tags:
                 yield node
+
+
+def states_with_a_minimum(sumo: Sumo) -> dict[tuple[str, str], set[str]]:
+    """By signal and program, those whose phases name a `minDur`. TraCI gives the duration if a phase names none."""
+    found: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for logic in elements([*input_files(sumo, "net-file"), *input_files(sumo, "additional-files")], "tlLogic"):
+        states = {phase.attrib["state"] for phase in logic.iter("phase") if "minDur" in phase.attrib}
+        found[logic.attrib["id"], logic.get("programID", "<unknown>")] |= states
+    return found
 
 
 def require_network(file: Path) -> None:

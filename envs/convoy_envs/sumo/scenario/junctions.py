@@ -11,6 +11,7 @@ import numpy as np
 
 from convoy_envs.batch_env import Flags
 from convoy_envs.refusal import Refusal, suggest
+from convoy_envs.sumo.scenario.files import states_with_a_minimum
 from convoy_envs.sumo.scenario.library import Sumo
 from convoy_envs.sumo.scenario.nema import read_nema
 from convoy_envs.sumo.scenario.programs import GREEN, Program, lights, read_program
@@ -99,9 +100,11 @@ def choose_junctions(
     for name in wanted or ():
         if name not in names:
             raise Refusal(f"env.signals: the network has no signal {name!r}. {suggest(name, names)}")
-    junctions, kept = [], defaultdict(list)
+    junctions, kept, with_a_minimum = [], defaultdict(list), states_with_a_minimum(sumo)
     for name in distinct(wanted or names):
-        junction = _read_junction(sumo, roads, name, whole_stages)
+        junction = _read_junction(
+            sumo, roads, name, whole_stages, with_a_minimum[name, sumo.trafficlight.getProgram(name)]
+        )
         if junction and junction.links and len(junction.greens) > 1:
             junctions.append(junction)
         else:
@@ -118,7 +121,9 @@ def choose_junctions(
     return junctions, notes
 
 
-def _read_junction(sumo: Sumo, roads: Roads, name: str, whole_stages: bool) -> Junction | None:
+def _read_junction(
+    sumo: Sumo, roads: Roads, name: str, whole_stages: bool, with_a_minimum: set[str]
+) -> Junction | None:
     links, crossings, walk_lights = [], [], set()
     by_light = sumo.trafficlight.getControlledLinks(name)
     for light, governed in enumerate(by_light):
@@ -134,7 +139,9 @@ def _read_junction(sumo: Sumo, roads: Roads, name: str, whole_stages: bool) -> J
     walks = frozenset(walk_lights - {link.light for link in links})
     program = read_program(sumo, name, walks)
     if whole_stages:
-        program = program.with_whole_stages() if program else read_nema(sumo, name, walks)
+        program = (
+            program.with_whole_stages().with_least_greens(with_a_minimum) if program else read_nema(sumo, name, walks)
+        )
     if not program:
         return None
     inside = list(_lanes_inside(sumo, by_light))

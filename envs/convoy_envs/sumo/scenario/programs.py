@@ -3,8 +3,9 @@
 A state has one character for each light, as in SUMO.
 """
 
+import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, takewhile
@@ -65,6 +66,14 @@ class Program:
 
     def with_whole_stages(self) -> "Program":
         return replace(self, whole_stages=True)
+
+    def with_least_greens(self, states: Collection[str]) -> "Program":
+        """A stage of fixed length with one of these states may not be shortened."""
+        phases = list(self.phases)
+        for stage in self.stages:
+            if (green := phases[stage.index]).state in states and not green.limited.varies:
+                phases[stage.index] = replace(green, limits=(green.shortest, math.inf))
+        return replace(self, phases=tuple(phases))
 
     @cached_property
     def stages(self) -> list[Stage]:
