@@ -11,7 +11,7 @@ from typing import NoReturn
 from convoy.errors import Interrupted
 from convoy.launch.exits import exit_status
 
-USUAL_MINUTES = 25
+USUAL_MINUTES = 28
 
 
 def main() -> int:
