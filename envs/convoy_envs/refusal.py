@@ -1,11 +1,21 @@
 """The one error that means "this cannot work as asked"."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class Refusal(ValueError):
     """Names a cause and its fix. The command line shows it without a traceback and exits with 2."""
+
+
+@contextmanager
+def naming(where: str, instead_of: str = "") -> Iterator[None]:
+    """Puts `where` before any refusal, in the place of an opening `instead_of`."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise Refusal(f"{where}: {str(refusal).removeprefix(instead_of)}") from None
 
 
 def suggest(wrong: object, valid: Iterable[object]) -> str:

@@ -1,8 +1,7 @@
 """The networks that an environment's episodes take place on: one, a list, or a new one each time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from convoy_envs.batch_env import EnvSpec
-from convoy_envs.refusal import Refusal, suggest
+from convoy_envs.refusal import Refusal, naming, suggest
 from convoy_envs.sumo.control.controller import Control
 from convoy_envs.sumo.control.description import printed_rules
 from convoy_envs.sumo.control.movement_table import QUANTITIES, table_spaces
@@ -88,7 +87,7 @@ class ListedSites(Sites):
         for number, entry in enumerate(networks):
             own = replace(settings, map=str(entry)) if str(entry) in MAPS else replace(settings, sumocfg=entry)
             name = entry.stem if stems.count(entry.stem) == 1 else f"{entry.stem}-{number}"
-            with _naming(entry):
+            with naming(f"env.networks, at {entry}", instead_of="env.sumocfg: "):
                 self._sites.append(TrafficSite(simulation, own, name))
         self.spec = _slots(*_largest(self._sites))
         self.notes = [f"{site.name}: {note}" for site in self._sites for note in site.notes]
@@ -151,11 +150,3 @@ def _require_no_keys_of_one_network(choice: str, settings: SumoSettings) -> None
     for key in ("sumocfg", "net", "routes", "demands", "signals", "rules_file"):
         if getattr(settings, key):
             raise Refusal(f"env.{key} is about one network, and {choice} has several. Set one of them to null.")
-
-
-@contextmanager
-def _naming(entry: Path) -> Iterator[None]:
-    try:
-        yield
-    except Refusal as refusal:
-        raise Refusal(f"env.networks, at {entry}: {str(refusal).removeprefix('env.sumocfg: ')}") from None

@@ -16,7 +16,7 @@ from convoy.planning.engine import SavedPolicy
 from convoy.planning.plan import Plan
 from convoy.stored import read
 from convoy_envs.batch_env import Actions, BatchEnv, Controller, EnvSpec, Step
-from convoy_envs.refusal import Refusal
+from convoy_envs.refusal import Refusal, naming
 from convoy_envs.trees import choice_sizes, map_tree, zeros
 
 
@@ -56,10 +56,8 @@ def opponents_named(plan: Plan, entries: Sequence[str], key: str) -> dict[str, C
     """The entries of a config key, by name. A run has its folder's, and a checkpoint RUN@ITERATION."""
     found: dict[str, Contender] = {}
     for entry in dict.fromkeys(entries):
-        try:
+        with naming(f"{key}, at {entry}"):
             name, opponent = _from_a_folder(Path(entry), plan) if "/" in entry else (entry, Contender(entry))
-        except Refusal as refusal:
-            raise Refusal(f"{key}, at {entry}: {refusal}") from None
         if name in found:
             raise Refusal(f"{key} has two opponents named {name}. Rename the folder of one.")
         found[name] = opponent

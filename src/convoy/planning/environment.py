@@ -12,7 +12,7 @@ from convoy.config.schema import Config
 from convoy.data.fit import misfit
 from convoy.planning.plan import env_factory_of
 from convoy_envs.batch_env import EnvSpec
-from convoy_envs.refusal import Refusal
+from convoy_envs.refusal import Refusal, naming
 
 
 def examined(config: Config) -> Findings:
@@ -37,13 +37,11 @@ def _check_stages(env_factory: EnvFactory, spec: EnvSpec) -> None:
     """Now, so that a later stage cannot end a long run."""
     for start in env_factory.schedule.starts:
         stage = env_factory.after(start)
-        try:
+        with naming(f"env.schedule, from {start:,} env steps"):
             with closing(stage.batch(1, state=spec.state_space is not None)) as env:
                 now = env.spec
             if stage.backend != "numpy":
                 stage.for_training(1, now)
-        except Refusal as refusal:
-            raise Refusal(f"env.schedule, from {start:,} env steps: {refusal}") from None
         cause = misfit(spec, now)
         if not cause and _structure(spec) != _structure(now):
             cause = "the state's size, the neighbours or the taking of turns differ"

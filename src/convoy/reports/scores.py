@@ -15,7 +15,7 @@ from convoy.reports.methods import Method
 from convoy.reports.records import Record
 from convoy.reports.tasks import Task, read_task
 from convoy.reports.text import for_spreadsheet, from_spreadsheet, printable
-from convoy_envs.refusal import Refusal
+from convoy_envs.refusal import Refusal, naming
 
 FILE = "scores.csv"
 SHIPPED = f"{SHIPPED_SCHEME}scores"
@@ -133,14 +133,12 @@ def _scores(file: Path, names: list[str], rows: Iterable[tuple[int, list[str]]],
     for number, row in rows:
         if not "".join(row).strip() or [_column(cell) for cell in row] == names:
             continue
-        try:
+        with naming(f"{file}, row {number}"):
             if any(cell.strip() for place, cell in enumerate(row) if not "".join(names[place : place + 1])):
                 raise Refusal("a cell stands in a column that has no name. Name it, or quote a cell that has a comma.")
             score = _score(dict(zip(names, map(from_spreadsheet, row), strict=False)), sign)
             if (first := found.setdefault(score.key, (number, score)))[1] != score:
                 raise Refusal(f"row {first[0]} has the same task, method and seed or source. Remove one of them.")
-        except Refusal as refusal:
-            raise Refusal(f"{file}, row {number}: {refusal}") from None
     return [score for _, score in found.values()]
 
 

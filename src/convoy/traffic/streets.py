@@ -72,13 +72,13 @@ class Streets:
         arms = (arm for it in self.movements if it.node == node for arm in (it.source, it.target))
         return next((str(arm) for arm in arms if arm.edge in edges), crossing)
 
-    def map(self, marked: Sequence[tuple[Sequence[str], str, str]] = ()) -> Map:
-        """With the junctions' names. `marked` has edges, each list with its colour and caption."""
+    def map(self, marked: Sequence[tuple[str, str, str]] = ()) -> Map:
+        """With the junctions' names. `marked` has edges, each with its colour and caption."""
         edges = {name: self.net.getEdge(name) for name in sorted(self.car_edges)}
         frame = Frame(np.concatenate([edge.getShape() for edge in edges.values()]))
         shapes = {name: frame.pixels(edge.getShape(includeJunctions=True)) for name, edge in edges.items()}
         roads = [Road(line_beside(shapes[it], 0), GREY, f"{street_of(edges[it])} {it}".strip(), 2) for it in edges]
-        roads += [Road(line_beside(shapes[edge]), colour, text, 4) for own, colour, text in marked for edge in own]
+        roads += [Road(line_beside(shapes[edge]), colour, text, 4) for edge, colour, text in marked]
         junctions = [
             (name, " / ".join(self.at(node)) or node, *frame.pixels(self.net.getNode(node).getCoord()).round().tolist())
             for node, name in self.names.items()

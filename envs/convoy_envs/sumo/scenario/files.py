@@ -36,14 +36,20 @@ def states_with_a_minimum(sumo: Sumo) -> dict[tuple[str, str], set[str]]:
 
 def require_network(file: Path) -> None:
     """SUMO ends the whole process if it is given a map that is no network of its own."""
-    from sumolib.miscutils import openz
-
-    with suppress(OSError, ElementTree.ParseError), openz(str(file), "rb") as stream:  # SUMO names these faults itself
-        if (tag := next(ElementTree.iterparse(stream, ["start"]))[1].tag) != "net":
+    with suppress(OSError, ElementTree.ParseError):  # SUMO names these faults itself
+        if (tag := root_tag(file)) != "net":
             fix = f"Convert it: convoy-signals import {shlex.quote(str(file))} -o town"
             raise Refusal(
                 f"{file} is no SUMO network: it begins with <{tag}>. {fix if tag == 'osm' else 'Name a .net.xml.'}"
             )
+
+
+def root_tag(file: Path) -> str:
+    """It reads only the file's beginning."""
+    from sumolib.miscutils import openz
+
+    with openz(str(file), "rb") as stream:
+        return next(ElementTree.iterparse(stream, ["start"]))[1].tag
 
 
 def read_xml(file: Path) -> ElementTree.Element:

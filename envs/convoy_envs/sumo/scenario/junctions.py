@@ -100,7 +100,8 @@ def choose_junctions(
     for name in wanted or ():
         if name not in names:
             raise Refusal(f"env.signals: the network has no signal {name!r}. {suggest(name, names)}")
-    junctions, kept, with_a_minimum = [], defaultdict(list), states_with_a_minimum(sumo)
+    junctions, kept = [], defaultdict(list)
+    with_a_minimum = states_with_a_minimum(sumo) if whole_stages else defaultdict(set)
     for name in distinct(wanted or names):
         junction = _read_junction(
             sumo, roads, name, whole_stages, with_a_minimum[name, sumo.trafficlight.getProgram(name)]

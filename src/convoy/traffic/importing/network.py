@@ -10,6 +10,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from convoy_envs.refusal import Refusal
+from convoy_envs.sumo.scenario.files import root_tag
 from convoy_envs.sumo.scenario.library import run_tool, tool
 
 USUAL_METERS, MOST_METERS = 500, 20_000  # from the point of --around
@@ -26,15 +27,12 @@ FROM_OSM = """
 
 def kind_of(file: Path) -> str:
     """`osm` or `net`."""
-    from sumolib.miscutils import openz
-
     try:
         if file.stat().st_size > MOST_MAP_BYTES:
             raise Refusal(
                 f"{file} is over {MOST_MAP_BYTES >> 30} GiB. Cut your town out of it, as osmium extract does."
             )
-        with openz(str(file.absolute()), "rb") as stream:
-            kind = next(ElementTree.iterparse(stream, ["start"]))[1].tag
+        kind = root_tag(file.absolute())
     except OSError as error:
         raise Refusal(f"Cannot read the map {file}: {error.strerror or error}.") from None
     except (ElementTree.ParseError, EOFError, zlib.error):
@@ -44,7 +42,7 @@ def kind_of(file: Path) -> str:
             f"{file} is neither OpenStreetMap's XML nor a SUMO network, plain or gzipped. "
             "Convert a .pbf or .bz2 file first, as in: osmium cat town.osm.pbf -o town.osm"
         )
-    return str(kind)
+    return kind
 
 
 def write_network(source: Path, destination: Path, around: str | None, left_hand: bool) -> None:

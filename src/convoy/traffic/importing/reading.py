@@ -6,13 +6,13 @@ from itertools import pairwise
 from pathlib import Path
 
 from convoy.traffic.importing.cells import DAY, clock, period_in
-from convoy.traffic.importing.counts import SHORTEST_INTERVAL, Count, naming
+from convoy.traffic.importing.counts import SHORTEST_INTERVAL, Count
 from convoy.traffic.importing.edge_data import from_edge_data
 from convoy.traffic.importing.places import Place, Places
 from convoy.traffic.importing.sheets import from_sheet
 from convoy.traffic.importing.tables import MOST_BYTES
 from convoy.traffic.streets import Streets
-from convoy_envs.refusal import Refusal
+from convoy_envs.refusal import Refusal, naming
 from convoy_envs.sumo.scenario.window import HOUR
 
 MOST_A_LANE = 3000  # vehicles an hour, far beyond what a lane carries

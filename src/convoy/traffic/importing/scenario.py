@@ -127,10 +127,11 @@ def _write_sumocfg(file: Path, counts: Sequence[Count]) -> None:
 def _write_fit(folder: Path, fit: Fit, streets: Streets, statements: Sequence[str]) -> None:
     places, rows, marked = Places(streets), [], []
     for flow in sorted(fit.flows, key=lambda it: -it.geh):
+        words = places.in_words(flow.place)
         figures = round(flow.counted), round(flow.simulated), round(flow.geh, 2)
-        rows.append((*places.in_words(flow.place), clock(flow.begin), clock(flow.end), *figures, " ".join(flow.place)))
-        caption = f"{', '.join(filter(None, places.in_words(flow.place)))}: GEH {flow.geh:.1f}"
-        marked.append((flow.place[:1], COLOURS[(flow.geh >= GOOD_GEH) + (flow.geh >= POOR_GEH)], caption))
+        rows.append((*words, clock(flow.begin), clock(flow.end), *figures, " ".join(flow.place)))
+        caption = f"{', '.join(filter(None, words))}: GEH {flow.geh:.1f}"
+        marked.append((flow.place[0], COLOURS[(flow.geh >= GOOD_GEH) + (flow.geh >= POOR_GEH)], caption))
     write_csv(folder / TABLE, TABLE_HEADINGS, rows)
     contents = {"statements": statements, "headings": TABLE_HEADINGS, "rows": rows, "limits": (GOOD_GEH, POOR_GEH)}
     page = _page("geh.html.jinja", map=streets.map(marked[::-1]), **contents)  # the worst are drawn last

@@ -7,10 +7,10 @@ from itertools import pairwise
 from pathlib import Path
 
 from convoy.traffic.importing.cells import DAY, date_in, number_in, period_in, second_in, text_of
-from convoy.traffic.importing.counts import Count, naming
+from convoy.traffic.importing.counts import Count
 from convoy.traffic.importing.places import COLUMNS, Places, words_of
 from convoy.traffic.importing.tables import Row, rows_in
-from convoy_envs.refusal import Refusal
+from convoy_envs.refusal import Refusal, naming
 from convoy_envs.sumo.scenario.window import HOUR
 
 NOT_COUNTED = ("", "na", "nan", "null", "none")
