@@ -22,11 +22,22 @@ from convoy.planning.plan import env_factory_of
 from convoy.seeds import Stream, episode_seeds
 from convoy_envs.sumo import generate
 from convoy_envs.sumo.generated.demand import LOADS
+from convoy_envs.sumo.measures.trips import Occupancy, Trips
 from convoy_envs.sumo.scenario.files import read_xml
 
 MAPS = ("4x4", "grid4x4", "cologne1", "cologne8", "ingolstadt1", "ingolstadt7")
-BASELINES = ("fixed", "actuated", "random", "greedy", "max_pressure", "max_pressure_queues", "gated_max_pressure")
+BASELINES = (
+    "fixed",
+    "webster",
+    "actuated",
+    "random",
+    "greedy",
+    "max_pressure",
+    "max_pressure_queues",
+    "gated_max_pressure",
+)
 DETECTORS = ("env.observation=detectors", "env.detector_faults=0.1")
+SEEING = ("movements", "movement_quantities", "priority")  # the keys that a policy brings with it
 GRIDLOCK = 300  # seconds for which a vehicle in the network has stood when the hour ends
 
 
@@ -42,26 +53,31 @@ def play(who, network, seed, overrides=(), signals=(1, 9), loads=LOADS):
         network = generate(scratch, seed, signals, loads=loads) if network == "generated" else network
         key = "sumocfg" if isinstance(network, Path) else "map"
         overrides = (f"env.{key}='{network}'", "env.lockup_seconds=null", *overrides)
-        own = ("env.reward=queue",) if who in BASELINES else ("model=any_junction", "env.reward=root-delay")
-        with closing(env_factory(*overrides, *own).batch(1)) as env:
-            if who in BASELINES:
-                control = random_controller(env.spec, [seed]) if who == "random" else env.baseline(who)
+        policy = None if who in BASELINES else convoy.load(who)
+        own = [f"env.{key}={json.dumps(policy.env[key])}" for key in SEEING] if policy else []
+        with closing(env_factory("env.reward=queue", *own, *overrides).batch(1)) as env:
+            if policy:
+                policy.saved.move_to(env.spec)
+                control = policy.saved.controller(1, greedy=True)
             else:
-                (saved := convoy.load(who).saved).move_to(env.spec)
-                control = saved.controller(1, greedy=True)
+                control = random_controller(env.spec, [seed]) if who == "random" else env.baseline(who)
+            simulation, occupancy = env._simulation, Occupancy()
             step, started, choosing = env.reset([seed]), time.perf_counter(), 0.0
             while not step.episode_end[0]:
                 before = time.perf_counter()
                 actions = control(step)
                 choosing += time.perf_counter() - before
-                vehicle = env._simulation.sumo.vehicle
-                if env._simulation.time + 10 >= env._current_episode()._end:
+                occupancy.sample(simulation.sumo)
+                if simulation.time + 10 >= env._current_episode()._end:
+                    vehicle, classes = simulation.sumo.vehicle, simulation.vehicle_classes()
                     stood = max(map(vehicle.getWaitingTime, vehicle.getIDList()), default=0)
                 step = env.step(actions)
             seconds = time.perf_counter() - started
-            arrivals = [float(trip.get("arrival")) for trip in read_xml(env._simulation.trip_file).iter("tripinfo")]
-            late = sum(arrival >= env._simulation.time - 600 for arrival in arrivals)
-    return step.metrics[0] | {"locked": stood >= GRIDLOCK, "late": late, "choosing": choosing, "all": seconds}
+            arrivals = [float(trip.get("arrival")) for trip in read_xml(simulation.trip_file).iter("tripinfo")]
+            late = sum(arrival >= simulation.time - 600 for arrival in arrivals)
+            trips = Trips(simulation.trip_file, simulation.time, -np.inf, classes, occupancy)
+    own = {"locked": stood >= GRIDLOCK, "late": late, "choosing": choosing, "all": seconds}
+    return step.metrics[0] | {"person_delay": trips.means()["person_delay"]} | own
 
 
 def remembered(folder, who, network, seed, overrides=()):

@@ -13,10 +13,10 @@ from statistics import fmean
 from xml.etree import ElementTree
 
 from convoy.traffic.timing.site import PlanSite, settings_of
-from convoy_envs.sumo.measures.trips import USUAL_OCCUPANCY
 from convoy_envs.sumo.scenario.additional import logic_of, write_programs
 from convoy_envs.sumo.scenario.files import elements
 from convoy_envs.sumo.scenario.library import run_tool
+from convoy_envs.sumo.scenario.people import USUAL_OCCUPANCY
 from convoy_envs.sumo.scenario.simulation import Simulation
 from convoy_envs.sumo.scenario.sumocfg import read_sumocfg
 

@@ -13,23 +13,23 @@ env:
   episode_seconds: 1800
   lockup_seconds: 300
   generated_rules: # so that one policy knows the rules of real towns and those of published results
-    decision_seconds: [5, 10]
-    own_clearance: [true, false]
-    yellow_seconds: [null, null, 2, 3]
-    max_wait_seconds: [auto, null]
+    decision_seconds: [5, 5, 10]
+    own_clearance: [true, true, false]
+    yellow_seconds: [null, null, null, 2, 3]
+    max_wait_seconds: [auto, auto, null]
     keep_order: [false, false, false, false, false, false, true]
     observation: [auto, auto, detectors]
     detector_meters: [50, 70, 100, 100]
-    detector_faults: [0, 0.1, 0.1, 0.2]
+    detector_faults: [0, 0, 0.1, 0.2]
 algo:
-  batch_size: 1800 # about seven towns
-  epochs: 5
+  batch_size: 2400 # about eight towns
+  epochs: 3
   minibatches: 12
   gamma: 0.9
   gae_lambda: 0.7
   huber_delta: 1.0
-  lr: [[0, 1.5e-3], [162_000, 3e-5]]
-  entropy: [[0, 0.02], [162_000, 0.003]]
+  lr: [[0, 1.5e-3], [240_000, 8e-4], [1_200_000, 3e-5]]
+  entropy: [[0, 0.02], [240_000, 0.008], [1_200_000, 0.002]]
 cluster: {compile: false}
-stop: {env_steps: 162_000, seconds: null}
+stop: {env_steps: 1_200_000, seconds: null}
 eval: {every_env_steps: null}

@@ -11,8 +11,8 @@ import numpy as np
 from convoy_envs.batch_env import EnvSpec
 from convoy_envs.refusal import Refusal
 
-# An export that lacks these keys was trained without gating and the fallback. Unlike a run, it is never upgraded.
-BEFORE_GATING = {"gating": False, "fallback_seconds": None}
+# What an export that lacks these keys was trained with. Unlike a run, it is never upgraded.
+UNSTATED = {"gating": False, "fallback_seconds": None, "movement_quantities": 35}
 
 
 class ExportedPolicy:
@@ -28,7 +28,7 @@ class ExportedPolicy:
         self._policies = [
             (onnxruntime.InferenceSession(file), json.loads(file.with_suffix(".json").read_bytes())) for file in files
         ]
-        self.env, self.wrappers = BEFORE_GATING | self._policies[0][1]["env"], self._policies[0][1]["wrappers"]
+        self.env, self.wrappers = UNSTATED | self._policies[0][1]["env"], self._policies[0][1]["wrappers"]
         self.agents = [agent for _, about in self._policies for agent in about["agents"]]
         self.fits_any_shape = self._policies[0][1].get("any_junction", False)
         self._sizes: dict[str, int] = {}  # of the axes that the files leave free

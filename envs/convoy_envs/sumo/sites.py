@@ -12,7 +12,7 @@ from convoy_envs.batch_env import EnvSpec
 from convoy_envs.refusal import Refusal, naming, suggest
 from convoy_envs.sumo.control.controller import Control
 from convoy_envs.sumo.control.description import printed_rules
-from convoy_envs.sumo.control.movement_table import QUANTITIES, table_spaces
+from convoy_envs.sumo.control.movement_table import table_spaces
 from convoy_envs.sumo.generated import generate, signal_range
 from convoy_envs.sumo.scenario.scenarios import MAPS
 from convoy_envs.sumo.scenario.simulation import SEED_LIMIT, Simulation
@@ -89,7 +89,7 @@ class ListedSites(Sites):
             name = entry.stem if stems.count(entry.stem) == 1 else f"{entry.stem}-{number}"
             with naming(f"env.networks, at {entry}", instead_of="env.sumocfg: "):
                 self._sites.append(TrafficSite(simulation, own, name))
-        self.spec = _slots(*_largest(self._sites))
+        self.spec = _slots(settings, *_largest(self._sites))
         self.notes = [f"{site.name}: {note}" for site in self._sites for note in site.notes]
         self.details = [line for it in self._sites for line in (f"# {it.name}", *printed_rules(it.control))]
 
@@ -104,7 +104,7 @@ class GeneratedSites(Sites):
         _require_no_keys_of_one_network("env.map=generated", settings)
         self._simulation, self._settings, self._signals = simulation, settings, settings.generated_signals
         self._rules = {key: _checked_values(settings, key, it) for key, it in (settings.generated_rules or {}).items()}
-        self.spec = _slots(signal_range(self._signals)[1], MOST_MOVEMENTS, MOST_GREENS)
+        self.spec = _slots(settings, signal_range(self._signals)[1], MOST_MOVEMENTS, MOST_GREENS)
 
     def choose(self, seed: int, turn: int, evaluating: bool) -> TrafficSite:
         self._simulation.stop()  # it may still be reading the last town's files
@@ -128,12 +128,12 @@ def sites_for(simulation: Simulation, settings: SumoSettings) -> Sites:
 def _largest(sites: Sequence[TrafficSite]) -> tuple[int, int, int]:
     """The most signals of a site, and the most movements and actions of a signal."""
     movements, columns = np.max([space.shape or () for it in sites for space in it.spec.observation_spaces], 0).tolist()
-    return max(len(site.spec.agents) for site in sites), movements, columns - len(QUANTITIES)
+    return max(len(site.spec.agents) for site in sites), movements, columns - sites[0].settings.movement_quantities
 
 
-def _slots(signals: int, movements: int, actions: int) -> EnvSpec:
+def _slots(settings: SumoSettings, signals: int, movements: int, actions: int) -> EnvSpec:
     """Room for the largest network. A smaller one leaves slots, rows and columns empty."""
-    observed, acted = table_spaces(movements, actions)
+    observed, acted = table_spaces(movements, settings.movement_quantities, actions)
     agents = [f"signal_{slot}" for slot in range(signals)]
     return EnvSpec(agents, [observed] * signals, [acted] * signals, many_tasks=True)
 

@@ -59,6 +59,10 @@ class Actor(nn.Module):
         """
         return self.head(features, acting) if getattr(self.head, "acts_in_order", False) else self.head(features)
 
+    def fitted(self, saved: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Another run's weights as this actor takes them, for `init_from`."""
+        return saved
+
     def forward(self, obs: Tree, memory: Tensor, acting: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """One step: from normalised `obs` and `memory` [..., n, M], the scores and the new memory."""
         features = self.body(obs, self._context(memory), present=acting)

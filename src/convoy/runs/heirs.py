@@ -66,6 +66,7 @@ def weights_for(plan: Plan, folder: Path, say: Callable[[str], None] = lambda _:
     for index, (actor, heir) in enumerate(zip(ours, heirs(ours.layout, folder), strict=True)):
         prefix = f"policies.{heir.source}."
         theirs = {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
+        theirs = actor.fitted(theirs)
         fresh, embeddings = actor.state_dict(), theirs.pop(EMBEDDINGS, None)
         for key in (fresh.keys() | theirs.keys()) - {EMBEDDINGS}:
             if key not in theirs or key not in fresh or theirs[key].shape != fresh[key].shape:

@@ -175,6 +175,7 @@ UPGRADES = {
             Added("trust", False),
             Added("env.gating", False, _is_sumo),
             Added("env.fallback_seconds", None, _is_sumo),
+            Added("env.movement_quantities", 35, _is_sumo),
             Added("model.init", "orthogonal"),
             Added("model.last_action", False),
             Added("eval.at_start", False),

@@ -7,6 +7,7 @@ The first quantity is its colour now. Colours are 1 to stop, 2 to give way and 3
 from typing import TYPE_CHECKING, Any
 
 import torch
+import torch.nn.functional as F
 from gymnasium import Space, spaces
 from torch import Tensor, nn
 
@@ -105,6 +106,12 @@ class PhaseScorer(Actor):
         if len(shape) != 2 or shape[1] <= self.quantities:
             raise Refusal(f"Signal {agent!r} observes the shape {shape}, which is no table. Set env.movements=true.")
         return spaces.Discrete(shape[1] - self.quantities)
+
+    def fitted(self, saved: dict[str, Tensor]) -> dict[str, Tensor]:
+        """A policy that knows only the table's first quantities starts by ignoring the others."""
+        inputs = self.quantities + 2  # the colour takes three
+        first = {name: it for name, it in saved.items() if name.endswith("movements.layers.0.weight")}
+        return saved | {name: F.pad(it, (0, max(inputs - it.shape[1], 0))) for name, it in first.items()}
 
     def export_graph(self, ports: "Ports", exploration: float) -> "ExportGraph | None":
         """A policy that hears its neighbours gets the usual graph, with the sizes of training."""

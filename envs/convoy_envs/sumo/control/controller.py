@@ -1,5 +1,7 @@
 """Turns traffic into observations and actions into greens, in Convoy's own simulations and in a user's."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,7 +24,7 @@ from convoy_envs.sumo.scenario.junctions import choose_junctions
 from convoy_envs.sumo.scenario.library import Sumo
 from convoy_envs.sumo.scenario.network import Network
 from convoy_envs.sumo.scenario.roads import Roads
-from convoy_envs.sumo.scenario.traffic import Priority, Traffic
+from convoy_envs.sumo.scenario.traffic import Traffic
 
 
 class Control:
@@ -30,7 +32,7 @@ class Control:
 
     def __init__(self, sumo: Sumo, settings: ControlSettings) -> None:
         self.settings, self.rules = settings, settings.rules()
-        _require_classes(settings.priority)
+        _require_classes(settings.priority if isinstance(settings.priority, dict) else ())
         whole_stages = settings.whole_stages and self.rules.own_clearance
         roads = Roads(sumo)
         junctions, self.notes = choose_junctions(sumo, roads, settings.signals, whole_stages)
@@ -63,10 +65,11 @@ class Control:
         )
 
     def traffic(self, sumo: Sumo) -> Traffic:
-        return Traffic(sumo, self.network, self.settings.priority, by_vehicle=self.settings.own_network)
+        return Traffic(sumo, self.network, self._weights, by_vehicle=self.settings.own_network)
 
     def begin(self, simulation: Clock, seed: int | None) -> Signals:
         """Take over the signals of a simulation that has just started."""
+        self._weights = self.settings.weights()
         self.observation.begin(seed)
         self._gating.begin()
         if self._fallback:
@@ -126,16 +129,16 @@ class Control:
         if settings.movements:
             if name not in ("auto", "detectors"):
                 raise Refusal(f"env.observation={name} has no form by movement. Use auto or detectors.")
-            return MovementTable(self.network, self.plans, detectors)
+            return MovementTable(self.network, self.plans, detectors, settings.movement_quantities)
         if detectors:
             return detectors
         usual: ObservationName = "junction" if settings.own_network else "approaches"
         return OBSERVATIONS[usual if name == "auto" else name](self.network, settings.keep_order)
 
 
-def _require_classes(priority: Priority) -> None:
+def _require_classes(names: Iterable[str]) -> None:
     from sumolib.net.lane import SUMO_VEHICLE_CLASSES
 
-    for name in priority if isinstance(priority, dict) else ():
+    for name in names:
         if name not in SUMO_VEHICLE_CLASSES:
             raise Refusal(f"env.priority: SUMO has no vehicle class {name!r}. {suggest(name, SUMO_VEHICLE_CLASSES)}")

@@ -44,7 +44,7 @@ class DetectorsObservation(ApproachesObservation):
         declared = {
             it.attrib["id"]: it for it in elements(input_files(sumo, "additional-files"), *LOOP_TAGS, *AREA_TAGS)
         }
-        self._loops, self._loops_on = self._on_approaches(sumo.inductionloop, declared)
+        self._loops, self._loops_on = self._on_approaches(loop := sumo.inductionloop, declared)
         self._areas, self._areas_on = self._on_approaches(sumo.lanearea, declared)
         self._generated = not (self._loops or self._areas)
         self._watched = np.full(len(network.lanes), self._generated)  # [L] someone who waits there is detected
@@ -59,6 +59,9 @@ class DetectorsObservation(ApproachesObservation):
             np.minimum(network.detector_meters, network.lengths) if self._generated else meters
         ) / CAR_METERS
         self.room = (self._covered > 0) * np.maximum(network.lengths / CAR_METERS, self._covered)  # [L] vehicles
+        before_the_line = [network.meters_from_start[loop.getLaneID(it)] - loop.getPosition(it) for it in self._loops]
+        self.loop_meters = self._loops_on.max(np.array(before_the_line))  # [L] of the farthest
+        self.is_blind = (self._loops_on.sum(np.ones(len(self._loops))) == 0) & (self._covered == 0)  # [L]
         self.notes = [
             f"The scenario has no detectors on the approaches, so each lane gets one of {network.detector_meters:g} m."
             if self._generated
@@ -77,6 +80,7 @@ class DetectorsObservation(ApproachesObservation):
         self._reported = np.zeros((len(self.LANE_QUANTITIES), len(self.network.lanes)))
         self.unchanged = np.zeros(len(self.network.lanes))  # [L] seconds since its detectors reported anything new
         self._changes = np.zeros(len(self.network.lanes))  # [L] how often they have
+        self._totals = np.zeros(len(self._loops))  # of vehicles, in each loop's current period
 
     def remember(self, traffic: Traffic, decision: int) -> None:
         """It must be called once at every decision."""
@@ -132,6 +136,14 @@ class DetectorsObservation(ApproachesObservation):
             recent = self._loops_on.sum((1 - gaps / GAP).clip(min=0))
         lanes = slice(len(self.network.lanes))
         return [np.where(self._works[lanes], it, self._stuck_on[lanes]) for it in (detected, standing, recent)]
+
+    def count(self, traffic: Traffic) -> Floats:
+        """[L] the vehicles that have come onto a lane's busiest loop since the last call."""
+        loop, before = traffic.sumo.inductionloop, self._totals
+        self._totals = np.array([loop.getIntervalVehicleNumber(name) for name in self._loops], np.float64)
+        for restarted in np.flatnonzero(self._totals < before):
+            before[restarted] -= loop.getLastIntervalVehicleNumber(self._loops[restarted])
+        return self._loops_on.max(self._totals - before) * self._works[: len(self.network.lanes)]
 
     def buttons(self, traffic: Traffic) -> Flags:
         """[C] which are pressed."""

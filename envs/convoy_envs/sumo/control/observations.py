@@ -1,6 +1,7 @@
 """What a junction sees. Axes are those of `network.py`; F is the number of features of the whole network."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
@@ -25,10 +26,10 @@ class Observation(ABC):
     """
 
     needs_detectors: ClassVar[bool] = False
-    shows_waits: ClassVar[bool] = False
+    shows_waits = False
     low: ClassVar[float] = 0.0
     high: ClassVar[float]
-    glossary: ClassVar[dict[str, str]]  # by quantity
+    glossary: Mapping[str, str]  # by quantity
 
     def __init__(self, network: Network, keep_order: bool) -> None:
         self.network = network

@@ -10,6 +10,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from convoy_envs.refusal import Refusal, suggest
 from convoy_envs.sumo.control.observations import ObservationName
 from convoy_envs.sumo.control.plans import USUAL_MAX_WAIT, SignalRules
+from convoy_envs.sumo.scenario.people import Priority, Weights
 from convoy_envs.sumo.scenario.scenarios import GENERATED
 
 Seconds: TypeAlias = Annotated[int, Field(ge=1)]
@@ -24,7 +25,8 @@ class ControlSettings:
 
     observation: ObservationName
     movements: bool
-    priority: dict[str, Annotated[float, Field(ge=0)]] | Literal["occupancy"] | None
+    movement_quantities: Literal[35, 59]
+    priority: dict[str, Annotated[float, Field(ge=0)]] | Literal["auto", "people", "occupancy"] | None
     detector_meters: Annotated[float, Field(ge=1)]
     detector_faults: Annotated[float, Field(ge=0, le=1)]
     approach_meters: Annotated[float, Field(ge=0)]
@@ -63,6 +65,11 @@ class ControlSettings:
     def own_network(self) -> bool:
         """Whether it gets the rules of a real network, as a generated one does too."""
         return bool(self.sumocfg or self.net) or self.map == GENERATED
+
+    def weights(self) -> Weights:
+        """New ones, for an episode. The published results of the maps count vehicles."""
+        usual: Priority = "people" if self.own_network else None
+        return Weights(usual if self.priority == "auto" else self.priority)
 
     def rules(self) -> SignalRules:
         """Where a key is null, a map has the timing of its published results."""

@@ -81,6 +81,11 @@ class Signals:
         return self.time >= self._free_at
 
     @property
+    def bound_for(self) -> Indices:
+        """[N] seconds until it may switch."""
+        return np.maximum(self._free_at - self.time, 0)
+
+    @property
     def next_change(self) -> float:
         return self._coming[0][0] if self._coming else math.inf
 
@@ -106,6 +111,10 @@ class Signals:
         """[K] for how long each light has gone without green."""
         is_green = self.plans[slot].serves[self.phase[slot]] & ~self._held(slot)
         return np.where(is_green, 0, self.time - self._last_green[slot])
+
+    def waits_by_light(self) -> Floats:
+        """For how long someone has waited at each of the K served lights, of one signal after another."""
+        return self.time - np.concatenate(self._called_at).astype(float)
 
     def waits_by_phase(self) -> Floats:
         """[P] the longest that someone has waited for each green."""

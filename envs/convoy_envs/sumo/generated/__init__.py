@@ -7,11 +7,13 @@ import numpy as np
 
 from convoy_envs.refusal import Refusal
 from convoy_envs.sumo.generated.demand import LOADS, write_demand
-from convoy_envs.sumo.generated.roads import write_network
+from convoy_envs.sumo.generated.loops import write_loops
+from convoy_envs.sumo.generated.roads import draw_modes, write_network
 from convoy_envs.sumo.scenario.window import HOUR
 
 USUAL_SIGNALS = (1, 9)
 MOST_SIGNALS = 1024
+WITH_LOOPS = 0.5  # the share of towns whose only detectors they are
 
 
 def generate(
@@ -27,13 +29,19 @@ def generate(
     `signals` is their number, or a range. Towns `for_training` come from a random stream of their own.
     The busiest junction's demand over its capacity is drawn from the range `loads`.
     """
+    from sumolib.net import readNet
+
     least, most = signal_range(signals)
     (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
     random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(for_training),)))
-    net = write_network(folder, random, int(random.integers(least, most + 1)))
-    routes = write_demand(net, folder / "town.rou.xml", random, loads)
+    modes = draw_modes(random)
+    files = {"net-file": write_network(folder, random, int(random.integers(least, most + 1)), modes)}
+    net = readNet(str(files["net-file"]), withPrograms=True, withFoes=False)
+    files["route-files"] = write_demand(net, folder / "town.rou.xml", random, modes, loads)
+    if random.random() < WITH_LOOPS:
+        files["additional-files"] = write_loops(net, folder / "town.add.xml", random)
     root = ElementTree.Element("configuration")
-    for option, value in {"net-file": net.name, "route-files": routes.name, "end": str(HOUR)}.items():
+    for option, value in ({option: it.name for option, it in files.items()} | {"end": str(HOUR)}).items():
         ElementTree.SubElement(root, option, value=value)
     ElementTree.ElementTree(root).write(file := folder / "town.sumocfg")
     return file

@@ -1,6 +1,7 @@
-"""An hour of random demand for a network, from light to saturated, which shifts every ten minutes."""
+"""An hour of random demand for a network, from light to over capacity, which shifts every ten minutes."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -9,92 +10,72 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement
 import numpy as np
 from numpy.random import Generator
 
+from convoy_envs.sumo.generated.other_modes import TYPES, other_flows
+from convoy_envs.sumo.generated.roads import Modes
+from convoy_envs.sumo.generated.routes import Edge, Route, Wanderer, size_for
 from convoy_envs.sumo.scenario.window import HOUR
 
-Edge: TypeAlias = Any  # sumolib's
-Link: TypeAlias = Any  # its connection from one lane to another
+Link: TypeAlias = Any  # sumolib's connection from one lane to another
 PERIODS = 6
 ROUTES = 12  # from each origin
 LANE_CAPACITY = 0.4  # vehicles a second: 1,800 an hour of green, less a fifth for the changes
 TURNING, GIVING_WAY = 1.2, 2.5  # how many that go straight on such a vehicle counts for
-LOADS = (0.2, 1.0)  # the busiest junction's demand over its capacity, as a mean over the hour
+LOADS = (0.2, 1.5)  # the busiest junction's demand over its capacity, as a mean over the hour
+ACCELERATIONS = (2.6, 2.6, 2.6, 2.6, 2.6, 1.8, 1.0)  # m/s^2; the first is SUMO's own
 
 
-def write_demand(net_file: Path, file: Path, random: Generator, loads: tuple[float, float] = LOADS) -> Path:
-    from sumolib.net import readNet
-
-    net = readNet(str(net_file), withPrograms=True)
-    edges = net.getEdges()
-    turns = {edge: _turn_chances(edge, random) for edge in edges}
-    rates = _origins(edges, random)
-    routes = {edge: [_wander(edge, turns, random) for _ in range(ROUTES)] for edge in rates}
-    flows = _flows(rates, routes)
-    scale = random.uniform(*loads) / max(_load(signal, flows) for signal in net.getTrafficLights())
+def write_demand(net: Any, file: Path, random: Generator, modes: Modes, loads: tuple[float, float]) -> Path:
+    wanderer, rates = Wanderer("passenger", random), _origins(net.getEdges(), random)
+    routes = {edge: [wanderer.route_from(edge) for _ in range(ROUTES)] for edge in rates}
+    on_links, acceleration = _flows(rates, routes), random.choice(ACCELERATIONS)
+    capacity = (acceleration / ACCELERATIONS[0]) ** 0.25  # a sluggish queue leaves more slowly
+    scale = random.uniform(*loads) * capacity / max(_load(signal, on_links) for signal in net.getTrafficLights())
 
     root = Element("routes")
     length, gap = random.choice([(5, 2.5), (4.3, 1.5)])
     mix = SubElement(root, "vTypeDistribution", id="mix")
-    SubElement(mix, "vType", id="car", length=str(length), minGap=str(gap))
+    SubElement(mix, "vType", id="car", length=str(length), minGap=str(gap), accel=str(acceleration))
     SubElement(mix, "vType", id="truck", vClass="truck", probability=str(random.choice([0, 0.02, 0.06])))
+    for name, sizes in TYPES.items():
+        SubElement(root, "vType", sizes, id=name, vClass=name)
     for edge, own in routes.items():
         choice = SubElement(root, "routeDistribution", id=edge.getID())
         for route, count in Counter(own).items():
             SubElement(choice, "route", edges=" ".join(it.getID() for it in route), probability=str(count))
-    if _car_lanes(edges[0]) < edges[0].getLaneNumber():  # it has pavements
-        _add_walkers(root, net, random)
-    # All origins share a peak, and each drifts by itself. [periods, origins]
-    peak = 1 + random.uniform(0, 0.35) * np.sin(np.linspace(0, 5, PERIODS) + random.uniform(0, 2 * np.pi))
-    drift = np.exp(random.normal(0, random.uniform(0.05, 0.25), (PERIODS, len(rates))).cumsum(0))
-    start = {"type": "mix", "departLane": "best", "departSpeed": random.choice(["0", "max", "max"])}
-    for period, factors in enumerate(scale * peak[:, None] * drift / drift.mean(0)):
-        window = {"begin": str(period * HOUR // PERIODS), "end": str((period + 1) * HOUR // PERIODS)}
-        for (edge, rate), factor in zip(rates.items(), factors, strict=True):
-            names = {"id": f"{edge.getID()}/{period}", "route": edge.getID()}
-            SubElement(root, "flow", names | window | start, period=f"exp({rate * factor:.6f})")
+    flows = [*_cars({edge: scale * it for edge, it in rates.items()}, random), *other_flows(net, modes, random)]
+    root.extend(sorted(flows, key=lambda flow: int(flow.attrib["begin"])))
     ElementTree(root).write(file)
     return file
 
 
-def _car_lanes(edge: Edge) -> int:
-    return sum(lane.allows("passenger") for lane in edge.getLanes())
+def _cars(rates: dict[Edge, float], random: Generator) -> Iterator[Element]:
+    """All origins share a peak, and each drifts by itself."""
+    peak = 1 + random.uniform(0, 0.35) * np.sin(np.linspace(0, 5, PERIODS) + random.uniform(0, 2 * np.pi))
+    drift = np.exp(random.normal(0, random.uniform(0.05, 0.25), (PERIODS, len(rates))).cumsum(0))  # [periods, origins]
+    start = {"type": "mix", "departLane": "best", "departSpeed": random.choice(["0", "max", "max"])}
+    for period, factors in enumerate(peak[:, None] * drift / drift.mean(0)):
+        window = {"begin": str(period * HOUR // PERIODS), "end": str((period + 1) * HOUR // PERIODS)}
+        for (edge, rate), factor in zip(rates.items(), factors, strict=True):
+            names = {"id": f"{edge.getID()}/{period}", "route": edge.getID()}
+            yield Element("flow", names | window | start, period=f"exp({rate * factor:.6f})")
 
 
 def _origins(edges: list[Edge], random: Generator) -> dict[Edge, float]:
-    """Relative rates. Most traffic enters at the town's edge, and some starts on the roads that leave a signal."""
+    """Relative rates. Most traffic enters at the town's edge, and some starts on long roads behind a signal."""
     spread, rates = random.uniform(0.2, 0.8), {}
     for edge in edges:
-        weight = 1.0 if not edge.getIncoming() else 0.12 * edge.getFromNode().getType().startswith("traffic_light")
+        leaves_a_signal = edge.getFromNode().getType().startswith("traffic_light") and edge.getLength() > 40
+        weight = 1.0 if not edge.getIncoming() else 0.12 * leaves_a_signal
         if weight and edge.getOutgoing():
-            rates[edge] = weight * _car_lanes(edge) * random.lognormal(0, spread)
+            rates[edge] = weight * size_for("passenger", edge) * random.lognormal(0, spread)
     return rates
 
 
-def _turn_chances(edge: Edge, random: Generator) -> tuple[list[Edge], np.ndarray]:
-    onward = edge.getAllowedOutgoing("passenger")
-    usual = [(3 if links[0].getDirection() == "s" else 1) * _car_lanes(to) ** 0.7 for to, links in onward.items()]
-    weights = usual * random.lognormal(0, 0.5, len(usual))
-    return list(onward), weights / weights.sum()
-
-
-def _wander(edge: Edge, turns: dict[Edge, tuple[list[Edge], np.ndarray]], random: Generator) -> tuple[Edge, ...]:
-    """A route that ends at the town's edge, by chance after a signal, or before it would come round again."""
-    route = [edge]
-    while (onward := turns[edge])[0]:
-        following = onward[0][random.choice(len(onward[0]), p=onward[1])]
-        if any(following.getToNode() is earlier.getToNode() for earlier in route):
-            break
-        route.append(following)
-        if edge.getTLS() and random.random() < 0.12:
-            break
-        edge = following
-    return tuple(route)
-
-
-def _flows(rates: dict[Edge, float], routes: dict[Edge, list[tuple[Edge, ...]]]) -> dict[Link, float]:
+def _flows(rates: dict[Edge, float], routes: dict[Edge, list[Route]]) -> dict[Link, float]:
     flows: dict[Link, float] = defaultdict(float)
     for origin, own in routes.items():
         for edge, following in (pair for route in own for pair in pairwise(route)):
-            for link in (links := edge.getConnections(following)):
+            for link in (links := edge.getAllowedOutgoing("passenger")[following]):
                 flows[link] += rates[origin] / ROUTES / len(links)
     return flows
 
@@ -118,15 +99,3 @@ def _load(signal: Any, flows: dict[Link, float]) -> float:
             served.append(flow.sum() / (flow @ cost))
             needed.append(flow.sum() / LANE_CAPACITY)
     return linprog(np.ones(len(greens)), A_ub=-np.array(served), b_ub=-np.array(needed)).fun if served else 0.0
-
-
-def _add_walkers(root: Element, net: Any, random: Generator) -> None:
-    """From each corner of a junction to another."""
-    rate = random.uniform(10, 50) / HOUR
-    for signal in net.getTrafficLights():
-        node = net.getNode(signal.getID())
-        for edge in node.getIncoming():
-            target = node.getOutgoing()[random.integers(len(node.getOutgoing()))]
-            timing = {"begin": "0", "end": str(HOUR), "period": f"exp({rate:.6f})", "departPos": "-1"}
-            flow = SubElement(root, "personFlow", timing, id=f"walk/{edge.getID()}")
-            SubElement(flow, "walk", {"from": edge.getID(), "to": target.getID(), "arrivalPos": "1"})

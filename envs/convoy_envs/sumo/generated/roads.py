@@ -1,8 +1,6 @@
-"""A random network: netgenerate lays out a bent grid, its roads are varied, and netconvert builds the signals."""
+"""A random network: its streets get lanes for each kind of traffic, and netconvert builds the junctions and signals."""
 
-import math
 import subprocess
-from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, ElementTree, SubElement
@@ -10,148 +8,110 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement
 import numpy as np
 from numpy.random import Generator
 
-from convoy_envs.sumo.scenario.files import read_xml
+from convoy_envs.sumo.generated.layout import ROW, SIDE, Layout, add_side_streets, grid, join_junctions, vary_arms
+from convoy_envs.sumo.generated.programs import vary_programs
 from convoy_envs.sumo.scenario.library import executable
 
 SPEEDS = (8.33, 11.11, 13.89, 13.89, 13.89, 16.67, 19.44)  # m/s
 LANE_CHANCES = ((0.6, 0.4, 0, 0), (0.35, 0.45, 0.2, 0), (0.15, 0.35, 0.35, 0.15))  # of 1 to 4, by kind of town
-SHORTEST_LINK = 45.0  # metres between two junctions' centres, beyond their widths
+LANE_METERS = 3.2
+MOTORS = "passenger truck bus"
+
+
+class Modes(NamedTuple):
+    """Who uses a town besides cars and trucks."""
+
+    buses: bool
+    trams: bool
+    bicycles: bool
+    pedestrians: bool
+
+
+CHANCES = {"buses": 0.6, "trams": 0.15, "bicycles": 0.25, "pedestrians": 0.3}
 
 
 class Street(NamedTuple):
-    lanes: int  # each way
+    car_lanes: int  # each way
     speed: float
-    directions: tuple[int, ...]  # 1 runs the way that its junctions are listed, and -1 against it
+    lanes: list[str]  # from the kerb, the classes that each allows
 
 
-def write_network(folder: Path, random: Generator, signals: int) -> Path:
+def draw_modes(random: Generator) -> Modes:
+    return Modes(**{name: random.random() < chance for name, chance in CHANCES.items()})
+
+
+def write_network(folder: Path, random: Generator, signals: int, modes: Modes) -> Path:
     lane_chances = LANE_CHANCES[random.integers(len(LANE_CHANCES))]
-    places, inner, links = _grid(folder, random, signals, widest=3.2 * np.flatnonzero(lane_chances).max() + 6.4)
-    is_one_way = random.random() < 0.12
+    widest = LANE_METERS * (np.flatnonzero(lane_chances).max() + 2 + sum(modes) / 2)  # half of a street
+    is_one_way, drives_left = random.random(2) < (0.12, 0.15)
+    layout = grid(random, signals, widest, is_one_way)
     if not is_one_way:
-        _vary_arms(places, inner, links, random)
+        vary_arms(layout, random)
+    names = sorted(set(layout.roads.values()))
+    streets = {it: _street(random, lane_chances, modes, modes.trams and it == f"{ROW}0") for it in names}
+    add_side_streets(layout, random, {name for name, street in streets.items() if street.car_lanes <= 2})
+    streets |= {it: Street(1, SPEEDS[0], [f"{MOTORS} bicycle"]) for it in layout.roads.values() if it.startswith(SIDE)}
+    join_junctions(layout, random, widest, drives_left)
 
-    def street(number: int) -> Street:
-        lanes, speed = int(random.choice(4, p=lane_chances)) + 1, random.choice(SPEEDS)
-        return Street(lanes, speed, ((-1) ** number,) if is_one_way else (1, -1))
-
-    streets = {name: street(number) for number, name in enumerate(sorted(set(links.values())))}
-    ElementTree(_nodes(places, inner, links, random)).write(folder / "town.nod.xml")
-    ElementTree(_edges(places, inner, {link: streets[name] for link, name in links.items()}, random)).write(
-        folder / "town.edg.xml"
-    )
-    with_crossings = random.random() < 0.2
-    options = {
-        "node-files": "town.nod.xml",
-        "edge-files": "town.edg.xml",
+    plain = {"node-files": _nodes(layout, random), "edge-files": _edges(layout, streets, random)}
+    for name, root in plain.items():
+        ElementTree(root).write(folder / f"{name}.xml")
+    options: dict[str, Any] = {
+        **{name: f"{name}.xml" for name in plain},
         "no-turnarounds": True,
+        "lefthand": drives_left,
         "tls.green.time": random.integers(15, 40),
         "tls.left-green.time": random.choice([0, 6, 6, 10]),
         "tls.yellow.time": random.integers(3, 6),
         "tls.allred.time": random.choice([0, 0, 1, 2, 3]),
         "tls.minor-left.max-speed": random.choice([5, 15, 30, 30]),  # above it, no turn across oncoming traffic
-        "sidewalks.guess": with_crossings,
+        **dict.fromkeys(["sidewalks.guess", "crossings.guess", "walkingareas"], modes.pedestrians),
         "sidewalks.guess.max-speed": 30,
-        "crossings.guess": with_crossings,
-        "walkingareas": with_crossings,
+        "xml-validation": "never",
+        "output-file": (file := folder / "town.net.xml").name,
     }
-    _run("netconvert", folder, options | {"output-file": "town.net.xml"})
-    if not with_crossings and random.random() < 0.2:
-        _add_greens_for_single_arms(folder / "town.net.xml")
-    for plain in (*folder.glob("grid.*.xml"), folder / "town.nod.xml", folder / "town.edg.xml"):
-        plain.unlink()
-    return folder / "town.net.xml"
+    command = [executable("netconvert"), *(f"--{name}={value}" for name, value in options.items())]
+    if (done := subprocess.run(command, cwd=folder, capture_output=True, text=True)).returncode:
+        raise RuntimeError(f"netconvert failed on a generated network: {done.stderr}")
+    for name in plain:
+        (folder / f"{name}.xml").unlink()
+    vary_programs(file, random, modes.pedestrians)
+    return file
 
 
-Places = dict[str, np.ndarray]  # by node, [2]
-Links = dict[tuple[str, str], str]  # the street of each pair of nodes
+def _street(random: Generator, lane_chances: tuple[float, ...], modes: Modes, has_trams: bool) -> Street:
+    count = int(random.choice(4, p=lane_chances)) + 1
+    has_cycle_lane, has_bus_lane, has_own_track = random.random(3) < (0.7 * modes.bicycles, 0.2 * modes.buses, 0.5)
+    lanes = [MOTORS if has_cycle_lane else f"{MOTORS} bicycle"] * count
+    if has_trams:
+        lanes[-1:] = [lanes[-1], "tram"] if has_own_track else [f"{lanes[-1]} tram"]
+    beside = ["bicycle"] * bool(has_cycle_lane) + ["bus"] * bool(has_bus_lane and count < 4)
+    return Street(count, random.choice(SPEEDS), beside + lanes)
 
 
-def _grid(folder: Path, random: Generator, signals: int, widest: float) -> tuple[Places, list[str], Links]:
-    """All nodes, those with signals, and the links. A prime number of signals makes a corridor."""
-    divisors = [rows for rows in range(1, math.isqrt(signals) + 1) if signals % rows == 0]
-    rows = int(random.choice(divisors + divisors[1:])) if signals < 25 else divisors[-1]
-    across, along = np.exp(random.uniform(np.log(SHORTEST_LINK + 2 * widest), np.log(400), 2))
-    bend = random.choice([0.0, 0.05, 0.08]) * min(across, along)
-    options: dict[str, Any] = {"grid": True, "grid.x-number": signals // rows, "grid.y-number": rows}
-    options |= {"grid.x-length": along, "grid.y-length": across, "grid.attach-length": random.uniform(110, 300)}
-    options |= {"perturb-x": f"norm(0,{bend})", "perturb-y": f"norm(0,{bend})", "seed": random.integers(2**31)}
-    _run("netgenerate", folder, options | {"plain-output-prefix": "grid"})
-    nodes = read_xml(folder / "grid.nod.xml").iter("node")
-    places = {it.attrib["id"]: np.array([it.get("x"), it.get("y")], float) for it in nodes}
-    pairs = [(it.attrib["from"], it.attrib["to"]) for it in read_xml(folder / "grid.edg.xml").iter("edge")]
-    inner = [node for node, arms in Counter(start for start, _ in pairs).items() if arms > 1]
-    links = {}
-    for start, end in pairs:
-        step = places[end] - places[start]
-        if step[axis := abs(step).argmax()] > 0:
-            name = start if start in inner else end  # as B3, for the second column and the fourth row
-            links[start, end] = name.strip("0123456789") if axis else name.strip("ABCDEFGHIJKLMNOPQRSTUVWXYZ")
-    return places, inner, links
-
-
-def _vary_arms(places: Places, inner: list[str], links: Links, random: Generator) -> None:
-    """Some junctions lose an arm, and some gain a fifth."""
-    arms, tees = Counter(node for link in links for node in link), random.uniform(0, 0.35)
-    for link, street in list(links.items()):
-        # The rows and the first column stay whole, which keeps the town connected.
-        is_spare = min(arms[node] for node in link) == 1 or (street.isalpha() and street.strip("A"))
-        if is_spare and 3 not in (arms[node] for node in link) and random.random() < tees:
-            del links[link]
-            arms.subtract(link)
-    for node in inner:
-        if arms[node] == 4 and random.random() < 0.08:
-            angle = np.pi / 4 + np.pi / 2 * random.integers(4)
-            places[f"side{node}"] = places[node] + random.uniform(90, 150) * np.array([np.cos(angle), np.sin(angle)])
-            links[f"side{node}", node] = f"side{node}"
-
-
-def _nodes(places: Places, inner: list[str], links: Links, random: Generator) -> Element:
-    root, linked = Element("nodes"), {node for link in links for node in link}
+def _nodes(layout: Layout, random: Generator) -> Element:
+    root, linked = Element("nodes"), {node for road in layout.roads for node in road}
     kind = "traffic_light_right_on_red" if random.random() < 0.15 else "traffic_light"
-    for name, (x, y) in places.items():
-        layout = "incoming" if random.random() < 0.15 else "opposites"
-        if name in linked:
-            signal = {"type": kind, "tlLayout": layout} if name in inner else {}
-            SubElement(root, "node", signal, id=name, x=f"{x:.2f}", y=f"{y:.2f}")
+    phasing = {it: "incoming" if random.random() < 0.15 else "opposites" for it in layout.signal_of.values()}
+    for name in (it for it in layout.places if it in linked):
+        (x, y), signal = layout.places[name], layout.signal_of.get(name)
+        control = {"type": kind, "tl": signal, "tlLayout": phasing[signal]} if signal else {"type": "priority"}
+        SubElement(root, "node", control, id=name, x=f"{x:.2f}", y=f"{y:.2f}")
     return root
 
 
-def _edges(places: Places, inner: list[str], links: dict[tuple[str, str], Street], random: Generator) -> Element:
+def _edges(layout: Layout, streets: dict[str, Street], random: Generator) -> Element:
     """An approach may widen by a turn lane, or be cut just before its stop line, as imported maps often are."""
-    root, widening = Element("edges"), random.choice([0, 0.4, 0.9])
-    for link, street in links.items():
-        length = float(np.linalg.norm(places[link[0]] - places[link[1]]))
-        for direction in street.directions:
-            start, end = link[::direction]
-            sizes = {"numLanes": str(street.lanes), "speed": str(street.speed), "priority": str(street.lanes)}
-            edge = SubElement(root, "edge", {"id": f"{start}-{end}", "from": start, "to": end} | sizes)
-            widens = street.lanes < 4 and random.random() < widening
-            if end in inner and length > 90 and (widens or random.random() < 0.1):
-                lanes = " ".join(map(str, range(street.lanes + widens)))
-                SubElement(edge, "split", pos=f"{-random.uniform(32, min(110, length - 40)):.0f}", lanes=lanes)
+    root, widening, cutting = Element("edges"), random.choice([0, 0.4, 0.9]), random.choice([0, 0.1, 0.4])
+    for (start, end), name in layout.roads.items():
+        (count, speed, lanes), meters = streets[name], layout.meters(start, end)
+        sizes = {"numLanes": str(len(lanes)), "speed": str(speed), "priority": str(count - name.startswith(SIDE))}
+        edge = SubElement(root, "edge", {"id": f"{start}-{end}", "from": start, "to": end} | sizes)
+        for index, allowed in enumerate(lanes):
+            width = 1.5 if allowed == "bicycle" else LANE_METERS
+            SubElement(edge, "lane", index=str(index), allow=allowed, width=str(width))
+        widens = count < 4 and "tram" not in lanes[-1] and random.random() < widening
+        if end in layout.signal_of and meters > 90 and (widens or random.random() < cutting):
+            before = random.uniform(32, min(110, meters - 40)) if widens else random.uniform(18, 40)
+            SubElement(edge, "split", pos=f"{-before:.0f}", lanes=" ".join(map(str, range(len(lanes) + widens))))
     return root
-
-
-def _add_greens_for_single_arms(file: Path) -> None:
-    """Makes the eight phases of a dual ring from a program of four, where netconvert offers only one or the other."""
-    net = read_xml(file)
-    arms: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))  # by signal and edge, its lights
-    for link in net.iterfind("connection[@tl]"):
-        arms[link.attrib["tl"]][link.attrib["from"]].add(int(link.attrib["linkIndex"]))
-    for program in net.iter("tlLogic"):
-        states, by_arm = [phase.attrib["state"] for phase in program], arms[program.attrib["id"]].values()
-        red = ["s" if "s" in colours else "r" for colours in zip(*states, strict=True)]
-        for own in by_arm if len(by_arm) <= 4 else ():
-            green, yellow = ("".join(on if light in own else off for light, off in enumerate(red)) for on in "Gy")
-            if green not in states:
-                SubElement(program, "phase", duration="10", state=green)
-                SubElement(program, "phase", duration="3", state=yellow)
-    ElementTree(net).write(file)
-
-
-def _run(program: str, folder: Path, options: dict[str, Any]) -> None:
-    arguments = [f"--{name}={value}" for name, value in (options | {"xml-validation": "never"}).items()]
-    done = subprocess.run([executable(program), *arguments], cwd=folder, capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(f"{program} failed on a generated network: {done.stderr}")

@@ -108,6 +108,7 @@ class RootDelay(Reward):
     BLOCKING = 3.0  # one whose queue is about to block the previous signal
     INSIDE = 2.0  # one that stands inside the junction
     STALLED = 3.0  # each minute beyond the first for which a lane's first vehicle has stood
+    AT_THE_KERB = 4.0  # each minute beyond the first half for which someone has waited at a crossing
 
     def __init__(self, network: Network) -> None:
         super().__init__(network)
@@ -118,13 +119,15 @@ class RootDelay(Reward):
         self._junction_of: dict[str, int] = {}
 
     def __call__(self, traffic: Traffic) -> Floats:
-        waiting = _backlog(traffic, self.network) + self.network.crossings_at.sum(traffic.pedestrians)
+        entering = self._movements.count(traffic.heading(self._movements).entering.values())  # [M]
+        waiting = np.bincount(self._movements.junction, entering) + self.network.crossings_at.sum(traffic.pedestrians)
         return 1 - np.sqrt(1 + self._time_loss(traffic) + waiting + self._hindrance(traffic))
 
     def _time_loss(self, traffic: Traffic) -> Floats:
         """[N] seconds lost each second since the last decision, by SUMO's own count."""
         sumo, before, heading = traffic.sumo, self._lost, traffic.heading(self._movements)
-        junction_of = dict(zip(heading.names, self._movements.junction[heading.movement].tolist(), strict=True))
+        junctions = self._movements.junction[[*heading.movement.tolist(), *heading.far.values()]]
+        junction_of = dict(zip((*heading.names, *heading.far), junctions.tolist(), strict=True))
         names, time = sumo.vehicle.getIDList(), sumo.simulation.getTime()
         self._lost = lost = dict(zip(names, map(sumo.vehicle.getTimeLoss, names), strict=True))
         rate = np.array([lost[name] - before.get(name, 0) for name in names]) * traffic.weights(names)  # [V]
@@ -143,7 +146,8 @@ class RootDelay(Reward):
         by_movement = self.BLOCKING * np.bincount(heading.movement[blocking], minlength=len(movements.all))
         by_movement += self.INSIDE * movements.inner.sum(traffic.halted_inside)
         stalled = self.network.incoming.sum((traffic.stalled / 60 - 1).clip(0, 4))
-        return np.bincount(movements.junction, by_movement) + self.STALLED * stalled
+        at_the_kerb = self.network.crossings_at.sum((traffic.kerb_waits / 60 - 0.5).clip(0, 4))
+        return np.bincount(movements.junction, by_movement) + self.STALLED * stalled + self.AT_THE_KERB * at_the_kerb
 
 
 class Queue(Reward):

@@ -9,9 +9,7 @@ from xml.parsers import expat
 import numpy as np
 
 from convoy_envs.sumo.scenario.library import Sumo
-from convoy_envs.sumo.scenario.traffic import occupancy
-
-USUAL_OCCUPANCY = {"bus": 20, "coach": 20, "tram": 50}  # people; our assumption for a town's busy hour
+from convoy_envs.sumo.scenario.people import USUAL_OCCUPANCY, occupancy
 
 
 class Occupancy(dict[str, int]):

@@ -5,6 +5,8 @@ Axes: M movements of all junctions, V vehicles, and those of `network.py`.
 """
 
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from convoy_envs.sumo.scenario.roads import distinct
 
 STOP, GIVE_WAY, GO = 1, 2, 3  # 0 is left for padding
 COLOURS = {"G": GO, "g": GIVE_WAY, "s": GIVE_WAY, "o": GIVE_WAY, "O": GO}  # by SUMO's letter
+NONE = -1  # in place of a movement
 BLOCKING_METERS = 25  # a queue that comes this close to the previous signal is about to block it
 
 
@@ -29,12 +32,16 @@ class Movement(NamedTuple):
 
 
 class Heading(NamedTuple):
-    """The vehicles whose next signal is one of ours. Each field is [V]."""
+    """The vehicles whose next signal is one of ours, and near. Each array is [V]."""
 
     names: list[str]
     movement: Indices
     meters: Floats  # to the stop line
     at_the_entry: Flags  # of its link, where it must not stand
+    onward: Indices  # its movement at the stop line after that, or NONE
+    onward_meters: Floats  # between the two lines
+    far: dict[str, int]  # the movements of those that are not near
+    entering: dict[str, int]  # and of those that find no room to enter the network, or NONE
 
 
 class Movements:
@@ -50,25 +57,48 @@ class Movements:
         for number, movement in enumerate(self.all):
             for light in movement.lights if movement.targets else ():
                 self._at_light[network.junctions[movement.junction].id, light].append(number)
+        edges = [network.all_roads.edge_of[lane] for lane in network.index]  # [L + O]
+        self._between = {(edges[it.source], edges[to]): at for at, it in enumerate(self.all) for to in it.targets}
+        self._entering: dict[str, int] = {}
 
     def of(self, junction: int) -> Indices:
         """Its indices into [M]."""
         return np.flatnonzero(self.junction == junction)
 
+    def of_lanes(self, values: Floats | Flags) -> Floats:
+        """From [L] to [M], with 0 for a crossing."""
+        return np.concatenate([values, np.zeros(len(self._network.crossings))])[self.source]
+
+    def by_lane(self, values: Floats) -> Floats:
+        """From [M] to the sums [L]."""
+        return np.bincount(self.source, values)[: len(self._network.lanes)].astype(float)
+
+    def count(self, movements: Iterable[int]) -> Floats:
+        """[M] how often each occurs."""
+        return np.bincount(np.fromiter(movements, np.intp) - NONE, minlength=len(self.all) - NONE)[-NONE:].astype(float)
+
     def heading(self, sumo: Sumo) -> Heading:
-        names, movements, distances = [], [], []
-        next_signals = sumo.vehicle.getNextTLS
+        names, rows, far = [], [], {}
+        next_signals, at_light = sumo.vehicle.getNextTLS, self._at_light.get
         for name in sumo.vehicle.getIDList():
-            if not (ahead := next_signals(name)):
+            if not (ahead := next_signals(name)) or not (found := at_light(ahead[0][:2])):
                 continue
-            signal, light, meters, _ = ahead[0]
-            if meters < FARTHEST_METERS and (found := self._at_light.get((signal, light))):
-                names.append(name)
-                movements.append(found[0] if len(found) == 1 else self._from_its_lane(sumo, name, found))
-                distances.append(meters)
-        movement, away = np.array(movements, np.intp), np.array(distances, np.float64)
-        link = self._network.link_meters[self.source[movement]]
-        return Heading(names, movement, away, away > link - BLOCKING_METERS)
+            if (meters := ahead[0][2]) >= FARTHEST_METERS:
+                far[name] = found[0]
+                continue
+            own = found[0] if len(found) == 1 else self._from_its_lane(sumo, name, found)
+            onward = len(ahead) > 1 and ahead[1][2] - meters < FARTHEST_METERS and at_light(ahead[1][:2])
+            names.append(name)
+            rows.append((own, meters, onward[0], ahead[1][2] - meters) if onward else (own, meters, NONE, 0))
+        movement, away, then, between = np.array(rows, np.float64).reshape(-1, 4).T
+        movement, then = movement.astype(np.intp), then.astype(np.intp)
+        at_the_entry = away > self._network.link_meters[self.source[movement]] - BLOCKING_METERS
+        known, pending = self._entering, sumo.simulation.getPendingVehicles()
+        self._entering = {it: known[it] if it in known else self._first_on(sumo.vehicle.getRoute(it)) for it in pending}
+        return Heading(names, movement, away, at_the_entry, then, between, far, self._entering)
+
+    def _first_on(self, route: Sequence[str]) -> int:
+        return next((self._between[pair] for pair in pairwise(route) if pair in self._between), NONE)
 
     def _from_its_lane(self, sumo: Sumo, vehicle: str, movements: list[int]) -> int:
         """One light may govern several lanes. A vehicle that is on none of them yet counts for the first."""

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from convoy_envs.sumo.scenario.junctions import Junction
 from convoy_envs.sumo.scenario.library import Sumo
 from convoy_envs.sumo.scenario.roads import Roads, distinct
-from convoy_envs.sumo.scenario.ways import path_inside
+from convoy_envs.sumo.scenario.ways import mode_of, path_inside
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
@@ -63,6 +63,10 @@ class Network:
         self.roads = [sumo.lane.getEdgeID(lane) for lane in self.lanes]  # [L]
         self.speed_limits = np.array([sumo.lane.getMaxSpeed(lane) for lane in self.lanes])  # [L]
 
+        allowed = [set(sumo.lane.getAllowed(lane)) for lane in self.lanes]
+        self.is_cycle_lane = np.array([mode_of(sumo, lane) == "bicycle" for lane in self.lanes])  # [L]
+        self.is_transit_lane = np.array(["passenger" not in it and bool(it & {"bus", "tram"}) for it in allowed])  # [L]
+
         self.index = index = {lane: position for position, lane in enumerate(every_lane)}  # into [L + O]
         self.incoming = Groups([[index[lane] for lane in junction.incoming] for junction in junctions])  # [L] -> [N]
         self.outgoing = Groups([[index[lane] for lane in junction.outgoing] for junction in junctions])  # [L+O] -> [N]
@@ -74,9 +78,10 @@ class Network:
         self.upstream = list(fed)  # [U]
         self.upstream_limits = np.array([sumo.lane.getMaxSpeed(lane) for lane in fed])  # [U]
         self.upstream_shares = 1 / np.array(list(fed.values()))  # [U] a lane that feeds several is split evenly
-        # [L + U] the position on each lane from which a vehicle is within `detector_meters` of a stop line
         ends = {lane: min(found[lane] for found in feeders if lane in found) for lane in fed}
-        self.near_from = [sumo.lane.getLength(it) + ends.get(it, 0) - detector_meters for it in (*self.lanes, *fed)]
+        self.meters_from_start = {it: sumo.lane.getLength(it) + ends.get(it, 0) for it in (*self.lanes, *fed)}
+        # [L + U] the position on each lane from which a vehicle is within `detector_meters` of a stop line
+        self.near_from = [self.meters_from_start[it] - detector_meters for it in (*self.lanes, *fed)]
         place = {lane: position for position, lane in enumerate(fed)}
         self.feeders = Groups([[place[lane] for lane in lanes] for lanes in feeders])  # [U] -> [L]
 

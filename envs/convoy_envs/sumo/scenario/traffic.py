@@ -1,16 +1,16 @@
 """What the lanes hold at one moment. Axes are those of `network.py`."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Literal, TypeAlias
 
 import numpy as np
 
 from convoy_envs.sumo.scenario.library import Sumo
 from convoy_envs.sumo.scenario.movements import Heading, Movements
 from convoy_envs.sumo.scenario.network import Floats, Network
+from convoy_envs.sumo.scenario.people import Weights
 
-Priority: TypeAlias = dict[str, float] | Literal["occupancy"] | None  # weights by class of vehicle
 STANDING = 0.1  # m/s
 QUEUE_SPEED = 2.0  # m/s; a slower vehicle creeps up in a queue
 CAR_METERS = 7.5  # that one takes up in a queue
@@ -23,10 +23,10 @@ LEADERS = 3  # vehicles; about as many leave a queue between two decisions
 class Traffic:
     """Valid until the simulation advances. Each value is read from SUMO on first use."""
 
-    def __init__(self, sumo: Sumo, network: Network, priority: Priority = None, by_vehicle: bool = False) -> None:
+    def __init__(self, sumo: Sumo, network: Network, weights: Weights, by_vehicle: bool) -> None:
         """`by_vehicle` makes `loss` ask about each vehicle, since some may be at a stop."""
         self.sumo = sumo
-        self._network, self._priority, self._by_vehicle = network, priority, by_vehicle or priority is not None
+        self._network, self._weights, self._by_vehicle = network, weights, by_vehicle or weights.priority is not None
         self._heading: Heading | None = None
 
     def heading(self, movements: Movements) -> Heading:
@@ -35,7 +35,7 @@ class Traffic:
 
     def weights(self, names: Sequence[str]) -> Floats:
         """[V] by `env.priority`."""
-        return np.ones(len(names)) if self._priority is None else _read(self._weight, names)
+        return _read(self._weight.__getitem__, names)
 
     @cached_property
     def vehicles(self) -> Floats:
@@ -87,14 +87,14 @@ class Traffic:
     def loss_of(self, names: Sequence[str], limit: float) -> float:
         vehicle = self.sumo.vehicle
         slow = [(name, share) for name in names if (share := 1 - vehicle.getSpeed(name) / limit) > 0]
-        return sum(share * self._weight(name) for name, share in slow if share < 1 or not vehicle.isStopped(name))
+        return sum(share * self._weight[name] for name, share in slow if share < 1 or not vehicle.isStopped(name))
 
     @cached_property
     def extra_weight(self) -> Floats:
         """[L] what the priorities of an approach's vehicles add to their number."""
-        if self._priority is None:
+        if self._weights.priority is None:
             return np.zeros(len(self._network.lanes))
-        return self._per_approach([sum(map(self._weight, names)) - len(names) for names in self._approach_ids])
+        return self._per_approach([self.weights(names).sum() - len(names) for names in self._approach_ids])
 
     @cached_property
     def stalled(self) -> Floats:
@@ -168,12 +168,12 @@ class Traffic:
     @cached_property
     def pedestrians(self) -> Floats:
         """[C] people at either kerb who are about to cross."""
-        at_kerb, next_edge = self.sumo.edge.getLastStepPersonIDs, self.sumo.person.getNextEdge
-        counts = [
-            sum(next_edge(person) == crossing.edge for kerb in crossing.kerbs for person in at_kerb(kerb))
-            for crossing in self._network.crossings
-        ]
-        return np.array(counts, np.float64)
+        return np.array(list(map(len, self._at_the_kerbs)), np.float64)
+
+    @cached_property
+    def kerb_waits(self) -> Floats:
+        """[C] the longest that one of them has stood."""
+        return np.array([max(map(self.sumo.person.getWaitingTime, it), default=0.0) for it in self._at_the_kerbs])
 
     @cached_property
     def halted_inside(self) -> Floats:
@@ -207,6 +207,15 @@ class Traffic:
         return np.concatenate([self.halted, _read(self.sumo.lane.getLastStepHaltingNumber, self._network.exits)])
 
     @cached_property
+    def _at_the_kerbs(self) -> list[list[str]]:
+        """[C]"""
+        at_kerb, next_edge = self.sumo.edge.getLastStepPersonIDs, self.sumo.person.getNextEdge
+        return [
+            [person for kerb in crossing.kerbs for person in at_kerb(kerb) if next_edge(person) == crossing.edge]
+            for crossing in self._network.crossings
+        ]
+
+    @cached_property
     def _upstream_vehicles(self) -> Floats:
         """[U]"""
         return _read(self.sumo.lane.getLastStepVehicleNumber, self._network.upstream)
@@ -229,10 +238,13 @@ class Traffic:
         links = self.sumo.vehicle.getNextLinks(self.vehicle_ids[lane][-1])
         return bool(links) and links[0][5] in "Gg"
 
-    def _weight(self, name: str) -> float:
-        if self._priority == "occupancy":
-            return occupancy(self.sumo, name)
-        return self._priority.get(self.sumo.vehicle.getVehicleClass(name), 1.0) if self._priority else 1.0
+    @cached_property
+    def _weight(self) -> Mapping[str, float]:
+        """By vehicle."""
+        if self._weights.priority is None:
+            return defaultdict(lambda: 1.0)
+        names = self.sumo.vehicle.getIDList()
+        return defaultdict(lambda: 1.0, zip(names, self._weights.of(self.sumo, names).tolist(), strict=True))
 
     def _per_approach(self, values: Sequence[float]) -> Floats:
         """From [L + U] to [L]."""
@@ -244,11 +256,6 @@ class Traffic:
 
     def _lost_share(self, lanes: Sequence[str], limits: Floats) -> Floats:
         return np.maximum(1 - _read(self.sumo.lane.getLastStepMeanSpeed, lanes) / limits, 0)
-
-
-def occupancy(sumo: Sumo, vehicle: str) -> int:
-    """Its driver, and those who ride in it or whom its `personNumber` names."""
-    return 1 + sumo.vehicle.getPersonNumber(vehicle)
 
 
 def _read(getter: Callable[[str], float], lanes: Sequence[str]) -> Floats:

@@ -1,0 +1,40 @@
+"""Gives netconvert's signal programs what those of real towns have."""
+
+from collections import defaultdict
+from pathlib import Path
+from xml.etree.ElementTree import Element, ElementTree, SubElement
+
+from numpy.random import Generator
+
+from convoy_envs.sumo.scenario.files import read_xml
+
+
+def vary_programs(file: Path, random: Generator, has_crossings: bool) -> None:
+    net = read_xml(file)
+    if not has_crossings and random.random() < 0.2:
+        _add_greens_for_single_arms(net)
+    if random.random() < 0.25:
+        _add_least_greens(net, random)
+    ElementTree(net).write(file)
+
+
+def _add_greens_for_single_arms(net: Element) -> None:
+    """Makes the eight phases of a dual ring from a program of four, where netconvert offers only one or the other."""
+    arms: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))  # by signal and edge, its lights
+    for link in net.iterfind("connection[@tl]"):
+        arms[link.attrib["tl"]][link.attrib["from"]].add(int(link.attrib["linkIndex"]))
+    for program in net.iter("tlLogic"):
+        states, by_arm = [phase.attrib["state"] for phase in program], arms[program.attrib["id"]].values()
+        red = ["s" if "s" in colours else "r" for colours in zip(*states, strict=True)]
+        for own in by_arm if len(by_arm) <= 4 else ():
+            green, yellow = ("".join(on if light in own else off for light, off in enumerate(red)) for on in "Gy")
+            if green not in states:
+                SubElement(program, "phase", duration="10", state=green)
+                SubElement(program, "phase", duration="3", state=yellow)
+
+
+def _add_least_greens(net: Element, random: Generator) -> None:
+    """A city may hold its main stages for most of their planned time, so that each change is a long commitment."""
+    for phase in net.iter("phase"):
+        if (seconds := float(phase.attrib["duration"])) >= 15:
+            phase.set("minDur", f"{random.uniform(0.3, 1) * seconds:.0f}")
