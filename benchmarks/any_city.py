@@ -10,6 +10,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from functools import cache, partial
+from itertools import cycle, repeat
 from pathlib import Path
 
 import numpy as np
@@ -22,8 +23,8 @@ from convoy.planning.plan import env_factory_of
 from convoy.seeds import Stream, episode_seeds
 from convoy_envs.sumo import generate
 from convoy_envs.sumo.generated.demand import LOADS
-from convoy_envs.sumo.measures.trips import Occupancy, Trips
 from convoy_envs.sumo.scenario.files import read_xml
+from measure import print_head, print_row
 
 MAPS = ("4x4", "grid4x4", "cologne1", "cologne8", "ingolstadt1", "ingolstadt7")
 BASELINES = (
@@ -38,6 +39,8 @@ BASELINES = (
 )
 DETECTORS = ("env.observation=detectors", "env.detector_faults=0.1")
 SEEING = ("movements", "movement_quantities", "priority")  # the keys that a policy brings with it
+BELOW_CAPACITY = (LOADS[0], 1.0)
+TOWN_LOADS = (BELOW_CAPACITY, BELOW_CAPACITY, (1.0, LOADS[1]))
 GRIDLOCK = 300  # seconds for which a vehicle in the network has stood when the hour ends
 
 
@@ -46,8 +49,8 @@ def env_factory(*overrides):
     return env_factory_of(validate(convoy.compose("env=sumo", "env.episode_seconds=null", *overrides)))
 
 
-def play(who, network, seed, overrides=(), signals=(1, 9), loads=LOADS):
-    """One hour under a baseline or a run's policy: its metrics, whether it ends locked, and where the time went."""
+def play(who, network, seed, overrides=(), loads=LOADS, signals=(1, 9)):
+    """One episode under a baseline or a run's policy: its metrics, whether it ends locked, and where the time went."""
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
         network = generate(scratch, seed, signals, loads=loads) if network == "generated" else network
@@ -61,59 +64,82 @@ def play(who, network, seed, overrides=(), signals=(1, 9), loads=LOADS):
                 control = policy.saved.controller(1, greedy=True)
             else:
                 control = random_controller(env.spec, [seed]) if who == "random" else env.baseline(who)
-            simulation, occupancy = env._simulation, Occupancy()
+            simulation = env._simulation
             step, started, choosing = env.reset([seed]), time.perf_counter(), 0.0
             while not step.episode_end[0]:
                 before = time.perf_counter()
                 actions = control(step)
                 choosing += time.perf_counter() - before
-                occupancy.sample(simulation.sumo)
                 if simulation.time + 10 >= env._current_episode()._end:
-                    vehicle, classes = simulation.sumo.vehicle, simulation.vehicle_classes()
+                    vehicle = simulation.sumo.vehicle
                     stood = max(map(vehicle.getWaitingTime, vehicle.getIDList()), default=0)
                 step = env.step(actions)
             seconds = time.perf_counter() - started
             arrivals = [float(trip.get("arrival")) for trip in read_xml(simulation.trip_file).iter("tripinfo")]
             late = sum(arrival >= simulation.time - 600 for arrival in arrivals)
-            trips = Trips(simulation.trip_file, simulation.time, -np.inf, classes, occupancy)
-    own = {"locked": stood >= GRIDLOCK, "late": late, "choosing": choosing, "all": seconds}
-    return step.metrics[0] | {"person_delay": trips.means()["person_delay"]} | own
+    return step.metrics[0] | {"locked": stood >= GRIDLOCK, "late": late, "choosing": choosing, "all": seconds}
 
 
-def remembered(folder, who, network, seed, overrides=()):
+def remembered(folder, who, network, seed, overrides, loads):
     """Baselines do not depend on the policy, so their results can be kept."""
     if who not in BASELINES or folder is None:
-        return play(who, network, seed, overrides)
-    if not (file := folder / f"{network}-{seed}-{who}{''.join(overrides)}.json").exists():
-        file.write_text(json.dumps(play(who, network, seed, overrides)))
+        return play(who, network, seed, overrides, loads)
+    place = f"{network.parent.name}-{network.stem}" if isinstance(network, Path) else network
+    if not (file := folder / f"{place}-{seed}-{who}{''.join(overrides)}{loads}.json").exists():
+        file.write_text(json.dumps(play(who, network, seed, overrides, loads)))
     return json.loads(file.read_text())
 
 
-def on_maps(results, policy, baselines, maps, seeds, overrides):
-    def delay(who, name, *keys):
-        return np.mean([it["delay"] for it in results([(who, name, seed, (*overrides, *keys)) for seed in seeds])])
+class Trial:
+    def __init__(self, pool, options):
+        self.pool, self.options, self.policy = pool, options, options.policy
 
-    ratios = []
-    for name in maps:
-        theirs = {who: delay(who, name) for who in baselines}
-        ours, detected, best = delay(policy, name), delay(policy, name, *DETECTORS), min(theirs, key=theirs.get)
-        ratios.append(ours / theirs[best])
-        print(
-            f"{name}: {ours:.1f} s; {best} {theirs[best]:.1f} s; ratio {ratios[-1]:.2f}. "
-            f"From detectors {detected:.1f} s; actuated {theirs['actuated']:.1f} s",
-            flush=True,
-        )
-    print(f"Geometric mean of the ratios: {geometric_mean(ratios):.3f}")
+    def episodes(self, who, network, count, *keys, loads=(LOADS,)):
+        """The `loads` of generated towns take turns."""
+        options, seeds = self.options, episode_seeds(self.options.seed, Stream.FINAL_EPISODES, count)
+        playing = partial(remembered, options.baselines, who, network)
+        return list(self.pool.map(playing, seeds, repeat((*options.overrides, *keys)), cycle(loads)))
 
+    def means(self, who, network, *keys):
+        episodes = self.episodes(who, network, self.options.episodes, *keys)
+        return {key: np.mean([it[key] for it in episodes if key in it]) for key in episodes[0]}
 
-def on_towns(results, policy, baselines, seeds, overrides):
-    by_who = {who: results([(who, "generated", seed, overrides) for seed in seeds]) for who in (*baselines, policy)}
-    delay, locked = (np.array([[it[key] for it in row] for row in by_who.values()]) for key in ("delay", "locked"))
-    ratios = delay[-1] / delay[:-1].min(0)
-    for seed, ours, ratio, best in zip(seeds, delay[-1], ratios, delay[:-1].argmin(0), strict=True):
-        print(f"town {seed}: {ours:.1f} s; ratio {ratio:.2f} to {baselines[best]}")
-    print(f"Better than the best baseline on {(ratios < 1).sum()} of {len(seeds)}; mean {geometric_mean(ratios):.3f}")
-    print(f"Locked where a baseline is not: {(locked[-1] & ~locked[:-1].all(0)).sum()}; all: {locked.sum(1).tolist()}")
+    def on_a_city(self, sumocfg):
+        theirs = {who: self.means(who, sumocfg) for who in self.options.against}
+        best = min(theirs, key=lambda who: theirs[who]["person_delay"])
+        results = {"policy": self.means(self.policy, sumocfg), "fixed": theirs["fixed"], best: theirs[best]}
+        if sumocfg in self.options.with_detectors:
+            results["from detectors"] = self.means(self.policy, sumocfg, DETECTORS[0])
+            results["actuated"] = theirs["actuated"]
+        users = [key for key in results["fixed"] if key.startswith(("delay/", "pedestrian_wait"))]
+        print_head(str(sumocfg), *(keys := ["person_delay", "delay", *users, "gated", "teleports", "locked"]))
+        for who, result in results.items():
+            print_row(who, *(f"{result.get(key, np.nan):.2f}" for key in keys))
+
+    def on_maps(self):
+        ratios = []
+        for name in self.options.maps:
+            theirs = {who: self.means(who, name)["delay"] for who in self.options.against}
+            ours, detected = (self.means(self.policy, name, *keys)["delay"] for keys in ((), DETECTORS))
+            ratios.append(ours / theirs[best := min(theirs, key=theirs.get)])
+            print(
+                f"{name}: {ours:.1f} s; {best} {theirs[best]:.1f} s; ratio {ratios[-1]:.2f}. "
+                f"From detectors {detected:.1f} s; actuated {theirs['actuated']:.1f} s",
+                flush=True,
+            )
+        print(f"Geometric mean of the ratios: {geometric_mean(ratios):.3f}")
+
+    def on_towns(self):
+        baselines, count = self.options.against, self.options.towns
+        by_who = [self.episodes(who, "generated", count, loads=TOWN_LOADS) for who in (*baselines, self.policy)]
+        delay, locked = (np.array([[it[key] for it in row] for row in by_who]) for key in ("person_delay", "locked"))
+        ratios = delay[-1] / delay[:-1].min(0)
+        for number, (ours, ratio, best) in enumerate(zip(delay[-1], ratios, delay[:-1].argmin(0), strict=True)):
+            print(
+                f"town {number}: {ours:.1f} s; ratio {ratio:.2f} to {baselines[best]}; locked {locked[:, number] * 1}"
+            )
+        print(f"Better than the best baseline on {(ratios < 1).sum()} of {count}; mean {geometric_mean(ratios):.3f}")
+        print(f"Locked up: {dict(zip((*baselines, 'policy'), locked.sum(1).tolist(), strict=True))}")
 
 
 def geometric_mean(ratios):
@@ -123,29 +149,30 @@ def geometric_mean(ratios):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--policy", default="shipped://any_city", help="a run's or a checkpoint's folder")
+    parser.add_argument("--cities", nargs="*", type=Path, default=[], help="sumocfgs")
+    parser.add_argument("--with-detectors", nargs="*", type=Path, default=[], help="those also played from their own")
     parser.add_argument("--maps", nargs="*", default=MAPS)
+    parser.add_argument("--episodes", type=int, default=3, help="on each city and map")
     parser.add_argument("--towns", type=int, default=30, help="how many generated ones")
     parser.add_argument("--large", type=int, default=400, help="signals of a town on which the policy is timed, or 0")
     parser.add_argument("--seed", type=int, default=0, help="of the run whose final evaluation's seeds are played")
     parser.add_argument("--overrides", nargs="*", default=[], help="such as env.keep_order=true")
-    parser.add_argument("--against", nargs="+", choices=BASELINES, default=BASELINES, help="with actuated")
+    parser.add_argument("--against", nargs="+", choices=BASELINES, default=BASELINES, help="with fixed and actuated")
     parser.add_argument("--baselines", type=Path, help="a folder that keeps the baselines' results")
     parser.add_argument("--processes", type=int, default=2)
     options = parser.parse_args()
-    seeds, overrides = partial(episode_seeds, options.seed, Stream.FINAL_EPISODES), tuple(options.overrides)
     if options.baselines:
         options.baselines.mkdir(parents=True, exist_ok=True)
     with ProcessPoolExecutor(options.processes) as pool:
-
-        def results(episodes):
-            return list(pool.map(partial(remembered, options.baselines), *zip(*episodes, strict=True)))
-
+        trial = Trial(pool, options)
+        for sumocfg in options.cities:
+            trial.on_a_city(sumocfg)
         if options.maps:
-            on_maps(results, options.policy, options.against, options.maps, seeds(3), overrides)
+            trial.on_maps()
         if options.towns:
-            on_towns(results, options.policy, options.against, seeds(options.towns), overrides)
+            trial.on_towns()
     if options.large:
-        took = play(options.policy, "generated", seeds(1)[0], overrides, options.large)
+        took = play(options.policy, "generated", options.seed, options.overrides, BELOW_CAPACITY, options.large)
         print(f"{options.large} signals: choosing took {took['choosing']:.1f} s of {took['all']:.1f} s")
 
 

@@ -32,6 +32,7 @@ variants:
   # A network of your own gets the cities' settings, under either key that can name it.
   - &own_network
     when: {env.sumocfg: "*.*"}
+    checkpoint: {metric: person_delay}
     env:
       reward: spillback
       episode_seconds: null
@@ -47,6 +48,7 @@ variants:
     when: {env.net: "*.*"}
   - &many_networks
     when: {env.map: generated, env.sumocfg: null, env.net: null}
+    checkpoint: {metric: person_delay}
     env: {reward: root-delay, detector_meters: 100, lockup_seconds: 300}
     stop: {env_steps: 54_000}
     eval: {every_env_steps: 18_000}

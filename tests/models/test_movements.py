@@ -8,14 +8,15 @@ import torch
 from convoy.algorithms.on_policy.base import balanced
 from convoy.data.batches import ObsBatch
 from convoy_envs.batch_env import EnvSpec
-from convoy_envs.sumo.control.movement_table import QUANTITIES, table_spaces
+from convoy_envs.sumo.control.movement_table import table_spaces
+from convoy_envs.sumo.control.quantities import QUANTITIES
 from harness import trainer_for
 
 Q = len(QUANTITIES)
 
 
 def spec_of(agents, movements, actions):
-    observed, acted = table_spaces(movements, actions)
+    observed, acted = table_spaces(movements, Q, actions)
     return EnvSpec(list(range(agents)), [observed] * agents, [acted] * agents)
 
 

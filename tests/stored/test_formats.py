@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,6 @@ from convoy.config.locations import source_root
 from convoy.reports.records import find_runs
 from convoy.runs import tensor_files
 from convoy.runs.files import FORMAT
-from convoy.runs.origin import shipped_run
 from convoy.stored import read
 from runs.tools import iterations, rows, summary, train
 from stored.formats.make import RUNS, actions, in_folder
@@ -58,7 +56,7 @@ def test_an_old_run_acts_and_scores_as_it_did_and_resumes_with_its_own_command(n
     assert cli.main(["mode=eval", f"run_dir={run_dir}", "env.baselines=[]", *["trust=true"] * (name not in OURS)]) == 0
     again = json.loads((run_dir / "eval/summary.json").read_text())["eval"]
     assert again["return"] == pytest.approx(summary(run_dir)["eval"]["return"], rel=1e-4)
-    assert (run_dir / "traffic/report.html").is_file() == (name == "sumo")
+    assert (run_dir / "traffic/report.html").is_file() == (name in ("sumo", "any_junction"))
 
     settings, earlier = read.config(run_dir).values["algo"], rows(run_dir)
     assert all(settings[key] == it for key, it in saved_values(run_dir)["algo"].items() if "convoy." not in str(it))
@@ -140,14 +138,14 @@ def test_a_newer_format_is_refused_by_number_and_left_as_it_is(file, tmp_path, c
     assert ((run_dir / file).read_text(), iterations(run_dir)) == (newer, [1, 2])
 
 
-def test_a_run_that_names_the_junction_models_old_module_loads_without_trust(tmp_path):
-    checkpoint = shutil.copytree(shipped_run("shipped://any_city"), tmp_path / "run") / "checkpoints/00000090"
-    old = (checkpoint / "policy.json").read_text().replace("convoy.traffic.model", "convoy.models.movements")
-    (checkpoint / "policy.json").write_text(old)
-    manifest = json.loads((checkpoint / "checkpoint.json").read_text())
-    manifest["checksums"]["policy.json"] = zlib.crc32(old.encode())
-    (checkpoint / "checkpoint.json").write_text(json.dumps(manifest))
-    assert convoy.load(checkpoint).fits_any_shape
+def test_a_policy_for_the_shorter_table_of_movements_acts_the_same_when_a_run_starts_from_it(tmp_path):
+    origin, expected = copy_of(3, "any_junction", tmp_path)
+    train(heir := tmp_path / "heir", *expected["command"], f"init_from={origin}", "algo.lr=0", "stop.iterations=1")
+    old, new = (convoy.load(it) for it in (origin, heir))
+    table = np.random.default_rng(0).exponential(size=(9, 59 + 4)).astype(np.float32)
+    table[:, [0, -4, -3, -2, -1]] = np.random.default_rng(0).integers(1, 4, (9, 5))
+    shorter = np.delete(table, slice(35, 59), axis=1)
+    assert new.probabilities({0: table})[0] == pytest.approx(old.probabilities({0: shorter})[0], rel=1e-6)
 
 
 def test_a_run_resumes_though_the_users_own_file_still_names_a_class_that_has_moved(tmp_path, monkeypatch):

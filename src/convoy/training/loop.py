@@ -50,7 +50,8 @@ class Loop:
     def run(self) -> None:
         try:
             self.callbacks.start(self.engine)
-            self.progress.evaluation_is_due |= self.config.eval.at_start and not self.progress.iteration
+            will_train = not self.progress.iteration and not self.progress.reached(self.config.stop)
+            self.progress.evaluation_is_due |= self.config.eval.at_start and will_train
             if self.progress.evaluation_is_due:
                 self._conclude(self.log.last_row() | self._counters(), (), self.log.rewrite)
             elif not self.progress.iteration and self._will_have_a_curve():

@@ -30,6 +30,7 @@ class Selection:
         self._seeds = episode_seeds(config.seed, Stream.SELECTION_EPISODES, config.eval.selection_episodes)
         # Without opponents that stay the same, the scores of a competitive run do not compare.
         self.is_possible = bool(self._opponents) or not plan.grouping.is_competitive
+        self._start: list[Episode] = []  # those of the policy that `init_from` gave
         criterion = f"{config.checkpoint.goal} {config.checkpoint.metric}"
         if progress.best_by != criterion:
             progress.best_iteration, progress.best_score, progress.best_by = None, None, criterion
@@ -42,7 +43,8 @@ class Selection:
         is_challenged = by_play and not config.opponents.runs and progress.best_iteration is not None
         with tempfile.TemporaryDirectory(prefix="convoy-") as scratch:
             engine.save_policy(policy := Path(scratch))
-            result = self._played(policy)
+            episodes = self._played(policy)
+            result = self._evaluator.score(episodes) | {"greedy": progress.greedy}
             result |= strength(
                 self._evaluator, Contender(policy, bool(config.eval.greedy)), self._opponents, self._seeds
             )
@@ -55,6 +57,8 @@ class Selection:
                 raise Refusal(f"checkpoint.metric={metric} is not among the results. {suggest(metric, metrics)}")
         elif math.isfinite(score := metrics[metric]):
             is_better = progress.best_score is None or sign * score >= sign * progress.best_score
+            if config.init_from and not by_play:
+                is_better = self._beats_the_start(episodes, sign) and is_better
             if challenge["holds_its_own"] if challenge else is_better:
                 progress.best_iteration, progress.best_score = progress.iteration, score
         known = {"greedy": float(progress.greedy), "best": progress.best_score}
@@ -69,8 +73,22 @@ class Selection:
             result = self._evaluator.score(self._evaluator.play({"policy": untrained}, self._seeds)["policy"])
             return metrics_of(result | strength(self._evaluator, untrained, self._opponents, self._seeds))
 
-    def _played(self, policy: Path) -> dict[str, Any]:
-        """Its result on the selection episodes. Under `eval.greedy=auto` they also choose how it plays."""
+    def _beats_the_start(self, episodes: list[Episode], sign: int) -> bool:
+        """A trained policy gives way only to one that is better in every episode. A better mean is often luck."""
+        if self._progress.iteration == 0:
+            self._start = episodes
+        elif self._progress.best_iteration == 0:
+            if not self._start:  # the run has resumed
+                best = self._checkpoints.best()
+                start = Contender(best.folder, best.progress.greedy)
+                self._start = self._evaluator.play({"policy": start}, self._seeds)["policy"]
+            metric, grouping = self._config.checkpoint.metric, self._evaluator.plan.grouping
+            gaps = (difference([new], [old], metric, grouping) for new, old in zip(episodes, self._start, strict=True))
+            return all(sign * gap["mean"] > 0 for gap in gaps if gap)
+        return True
+
+    def _played(self, policy: Path) -> list[Episode]:
+        """The selection episodes. Under `eval.greedy=auto` they also choose how it plays."""
         config, progress = self._config, self._progress
         ways = (True, False) if config.eval.greedy == "auto" else (config.eval.greedy,)
         played: dict[bool, list[Episode]] = {greedy: [] for greedy in ways}
@@ -84,7 +102,7 @@ class Selection:
             if verdict:
                 progress.greedy = False
                 break
-        return self._evaluator.score(played[progress.greedy][: len(self._seeds)]) | {"greedy": progress.greedy}
+        return played[progress.greedy][: len(self._seeds)]
 
     def _sampling_wins(self, sampled: Sequence[Episode], greedy: Sequence[Episode]) -> bool | None:
         """None if it is ahead, but not beyond the 95% interval."""

@@ -28,26 +28,46 @@ def test_a_seed_gives_one_town_and_training_gets_another(tmp_path):
     assert not set(contents(first)) & set(contents(training))
 
 
+def traits_of(sumocfg):
+    """What a town has, read from its files."""
+    net = readNet(str(sumocfg.with_suffix(".net.xml")), withPrograms=True)
+    text, routes = sumocfg.with_suffix(".net.xml").read_text(), ElementTree.parse(sumocfg.with_suffix(".rou.xml"))
+    signals = net.getTrafficLights()
+    assert len(signals) == 6
+    approaches = [edge for signal in signals for edge in signal.getEdges()]
+    found = {f"{sum(lane.allows('passenger') for lane in edge.getLanes())} lanes" for edge in approaches}
+    found |= {f"{len(edge.getToNode().getIncoming())} arms" for edge in approaches}
+    found |= {
+        f"{name} lane"
+        for it in approaches
+        for lane in it.getLanes()
+        for name in ("bus", "tram", "bicycle")
+        if lane.getPermissions() == {name}
+    }
+    found |= {flow.get("type", "pedestrian") for flow in (*routes.iter("flow"), *routes.iter("personFlow"))}
+    return found | {
+        name
+        for name, holds in {
+            "inner lights": any(it.getFromNode().getID() == f"{it.getToNode().getID()}b" for it in approaches),
+            "short link": any(it.getLength() < 15 for it in approaches),
+            "long link": any(it.getLength() > 250 for it in approaches),
+            "side street": any(it.getType() == "priority" and len(it.getIncoming()) == 3 for it in net.getNodes()),
+            "left-hand": 'lefthand="true"' in text,
+            "least greens": "minDur" in text,
+            "stops": routes.find("flow/stop") is not None,
+            "loops": "additional-files" in sumocfg.read_text(),
+        }.items()
+        if holds
+    }
+
+
 def test_towns_vary_as_the_manual_says(tmp_path):
-    arms, lanes, phases, yellows, lengths, crossings = set(), set(), set(), set(), [], 0
-    for seed in range(6, 12):
-        file = generate(tmp_path, seed, 6).with_suffix(".net.xml")
-        signals = readNet(str(file), withPrograms=True).getTrafficLights()
-        assert len(signals) == 6
-        for signal in signals:
-            arms.add(len(signal.getEdges()))
-            lanes |= {sum(lane.allows("passenger") for lane in edge.getLanes()) for edge in signal.getEdges()}
-            lengths += [edge.getLength() for edge in signal.getEdges()]
-            program = signal.getPrograms()["0"].getPhases()
-            phases.add(len(program))
-            yellows |= {phase.duration for phase in program if "y" in phase.state}
-        crossings += 'function="crossing"' in file.read_text()
-        flows = ElementTree.parse(tmp_path / "town.rou.xml").findall("flow")
-        assert len({it.get("period") for it in flows if it.get("route") == flows[0].get("route")}) == 6
-    assert (arms >= {3, 4, 5}, lanes, len(yellows) > 1) == (True, {1, 2, 3, 4}, True)
-    assert len(phases) > 4
-    assert 0 < crossings < 6
-    assert min(lengths) < 30 < 250 < max(lengths)
+    towns = [traits_of(generate(tmp_path, seed, 6)) for seed in range(12)]
+    expected = {*(f"{it} lanes" for it in (1, 2, 3, 4)), *(f"{it} arms" for it in (3, 4, 5))}
+    expected |= {"bus", "tram", "bicycle", "pedestrian", "bus lane", "tram lane", "bicycle lane", "stops", "loops"}
+    expected |= {"inner lights", "short link", "long link", "side street", "left-hand", "least greens"}
+    assert not expected - set.union(*towns)
+    assert not {"bus", "pedestrian", "loops", "left-hand", "inner lights"} & set.intersection(*towns)
 
 
 def test_each_episode_has_a_new_town_and_its_own_rules(make_env):

@@ -5,7 +5,7 @@ import pytest
 
 from convoy_envs.refusal import Refusal
 from convoy_envs.sumo.control.baseline_rules import max_pressure
-from convoy_envs.sumo.control.movement_table import COLUMNS, QUANTITIES
+from convoy_envs.sumo.control.quantities import COLUMNS, QUANTITIES
 
 PLAIN = {"own_clearance": False, "max_wait_seconds": None, "movements": True}
 
@@ -54,8 +54,95 @@ def test_detectors_know_the_lane_and_not_the_turn(town, make_env):
     env = make_env(**cars(town, *["right"] * 6), **PLAIN, observation="detectors", detector_meters=28)
     _, rows = after(env, 12)
     assert [3 * rows[name]["queued"] for name in (AHEAD, LEFT)] == pytest.approx([2, 2])  # four are on the detector
-    beyond_detectors = list(QUANTITIES)[COLUMNS["front"] :]
+    beyond_detectors = [*QUANTITIES][COLUMNS["front"] : COLUMNS["commitment"]] + [*QUANTITIES][COLUMNS["discharge"] :]
     assert not any(row[name] for row in rows.values() for name in beyond_detectors)
+
+
+def bus(stop="", **keys):
+    given = " ".join(f'{key}="{value}"' for key, value in keys.items())
+    trip = f'<trip id="bus" type="bus" depart="0" from="left0A0" to="A0right0" {given}>{stop}</trip>'
+    return f'<vType id="bus" vClass="bus"/>{trip}'
+
+
+@pytest.mark.parametrize(
+    ("priority", "keys", "people"),
+    [("auto", {}, 20), ("auto", {"personNumber": 4}, 5), ("occupancy", {}, 1), ({"bus": 7}, {}, 7), (None, {}, 1)],
+)
+def test_a_bus_counts_for_its_people(priority, keys, people, town, make_env):
+    scenario = {"net": town.crossroads("--no-turnarounds"), "routes": town.routes(bus(**keys))}
+    step, rows = after(make_env(**scenario, **PLAIN, reward="root-delay", priority=priority), 10)
+    assert step.reward.item() == pytest.approx(1 - np.sqrt(1 + people), rel=1e-4)
+    seen = [3 * rows[AHEAD]["queued"], 10 * rows[AHEAD]["riders_queued"], 10 * rows[AHEAD]["riders_front"]]
+    assert seen == pytest.approx([1, people - 1, people - 1])
+
+
+@pytest.mark.parametrize(("lane", "stopping"), [("left0A0_0", True), ("A0right0_0", False)])
+def test_riders_need_no_green_before_their_bus_has_made_its_stop(lane, stopping, town, make_env):
+    routes = town.routes(bus(f'<stop lane="{lane}" endPos="130" duration="20"/>'))
+    row = after(make_env(net=town.crossroads("--no-turnarounds"), routes=routes, **PLAIN), 2)[1][AHEAD]
+    assert (10 * row["riders_stopping"], row["riders_far"] > 0) == (pytest.approx(19 * stopping), not stopping)
+
+
+def test_the_whole_queue_is_charged_however_long_and_wherever_it_waits(town, make_env):
+    """Of 80 cars, some stand beyond 400 m, and some find no room to enter."""
+    town.write(
+        "n.nod.xml",
+        "<nodes>"
+        + "".join(
+            f'<node id="{name}" x="{x}" y="{y}" type="{kind}"/>'
+            for name, x, y, kind in [
+                ("far", -500, 0, "priority"),
+                ("near", -300, 0, "priority"),
+                ("A0", 0, 0, "traffic_light"),
+                ("top", 0, 99, "priority"),
+                ("right", 99, 0, "priority"),
+                ("bottom", 0, -99, "priority"),
+            ]
+        )
+        + "</nodes>",
+    )
+    pairs = [("far", "near"), ("near", "A0"), ("A0", "right"), ("top", "A0"), ("A0", "bottom")]
+    town.write(
+        "n.edg.xml", "<edges>" + "".join(f'<edge id="{a}{b}" from="{a}" to="{b}"/>' for a, b in pairs) + "</edges>"
+    )
+    net = town.tool("netconvert", "-n n.nod.xml -e n.edg.xml", "long.net.xml")
+    routes = town.routes('<flow id="f" begin="0" end="80" number="80"><route edges="farnear nearA0 A0right"/></flow>')
+    env = make_env(net=net, routes=routes, **PLAIN, reward="root-delay", gating=False, fallback_seconds=None)
+    red = next(it for it, green in enumerate(env.network.junctions[0].greens) if green.endswith("r"))
+    step, rows = after(env, 58, action=red)
+    (row,) = (row for name, row in rows.items() if row["queued"])
+    assert 3 * row["queued"] + 20 * row["beyond"] == pytest.approx(80)
+    assert step.reward.item() == pytest.approx(1 - np.sqrt(1 + 80 + 3 * (row["stalled"] - 1)), rel=1e-3)
+
+
+def test_loops_count_every_vehicle_though_their_period_starts_anew(town, make_env):
+    loop = town.write(
+        "loop.add.xml",
+        '<additional><e1Detector id="loop" lane="left0A0_0" pos="40" period="35" file="NUL"/></additional>',
+    )
+    files = cars(town, *["right"] * 9)
+    sumocfg = town.config(net_file=files["net"], route_files=files["routes"], additional_files=loop)
+    env = make_env(sumocfg=sumocfg, **PLAIN, observation="detectors")
+    _, rows = after(env, 12)
+    assert (3 * rows[AHEAD]["counted"], rows[AHEAD]["is_blind"]) == (pytest.approx(9), 0)
+    assert 50 * rows[AHEAD]["loop_meters"] == pytest.approx(env.network.lengths[0] - 40)
+    assert all(row["is_blind"] for name, row in rows.items() if name[0] != "left0A0_0")
+
+
+def test_vehicles_pass_once_and_are_announced_to_their_next_signal(town, make_env):
+    grid = "--grid --grid.x-number 2 --grid.y-number 1 --grid.length 80 --grid.attach-length 150"
+    net = town.tool("netgenerate", f"{grid} --tls.set A0,B0 --no-turnarounds", "two.net.xml")
+    routes = town.routes('<flow id="f" begin="0" end="12" number="4"><route edges="left0A0 A0B0 B0right0"/></flow>')
+    env = make_env(net=net, routes=routes, **PLAIN)
+    step, passed = env.reset([0]), 0
+    for decision in range(20):
+        step = env.step([np.array([[int(decision >= 10), 0]])])
+        totals = dict(zip(QUANTITIES, 3 * step.sight.obs[0][0].sum(1).T, strict=False))  # each by signal
+        passed += totals["passed"]
+        if decision == 9:
+            assert [*totals["queued"], *totals["coming_queued"]] == pytest.approx([4, 0, 0, 4])
+            assert totals["onward_red"][0] > 0
+    assert (passed.tolist(), totals["queued"].tolist()) == (pytest.approx([4, 0]), pytest.approx([0, 4]))
 
 
 def test_under_keep_order_the_columns_are_this_green_and_the_next(town, make_env):

@@ -48,6 +48,14 @@ RUNS = {
         "seed=1",
     ],
     "sumo": [*TINY, "env=sumo", "env.map=cologne1", "env.baselines=[fixed]"],
+    "any_junction": [
+        *TINY,
+        "env=sumo",
+        "env.map=cologne1",
+        "env.baselines=[]",
+        "model=any_junction",
+        "model.encoder.units=8",
+    ],
     "rllib_ppo": [*POLES, "algo=rllib_ppo", "algo.settings.minibatch_size=16"],
     "rllib_sac": [*POLES, "algo=rllib_sac", "algo.settings.num_steps_sampled_before_learning_starts=16"],
 }

@@ -7,7 +7,7 @@ import numpy as np
 from convoy_envs.refusal import Refusal
 from convoy_envs.sumo.control.signals import Signals
 from convoy_envs.sumo.measures.survey import Survey
-from convoy_envs.sumo.measures.trips import Trips
+from convoy_envs.sumo.measures.trips import Occupancy, Trips
 from convoy_envs.sumo.scenario.network import Network
 from convoy_envs.sumo.scenario.simulation import Simulation
 from convoy_envs.sumo.scenario.traffic import Traffic
@@ -26,7 +26,7 @@ class Meter:
         self._warmed_up = warmup > 0
         self._halted = np.zeros(len(network.lanes))  # [L] summed over the samples
         self._gated, self._on_program = np.zeros((2, len(network.junctions)))  # [N] likewise
-        self._samples = 0
+        self._samples, self._occupancy = 0, Occupancy()
         self._early_teleports = self._early_collisions = 0
 
     def sample(self, traffic: Traffic, signals: Signals) -> None:
@@ -40,6 +40,7 @@ class Meter:
             self._halted += traffic.approach_halted
             self._gated += self._network.incoming.sum(signals.held_lanes) > 0
             self._on_program += signals.on_program
+            self._occupancy.sample(traffic.sumo)
             self._samples += 1
 
     def finish(self) -> dict[str, float]:
@@ -55,7 +56,7 @@ class Meter:
         if not self._samples:  # a training episode may end within the warm-up
             return {}
         start = self._start if self._warmed_up else -np.inf
-        trips = Trips(simulation.trip_file, simulation.time, start, classes, survey.occupancy if survey else None)
+        trips = Trips(simulation.trip_file, simulation.time, start, classes, self._occupancy)
         if trips.departures < inserted and not simulation.starts_from_a_state:
             raise Refusal(f"{inserted - trips.departures} of {inserted} vehicles {UNRECORDED}")
         queues = self._network.incoming.sum(self._halted) / self._samples  # [N]

@@ -9,7 +9,7 @@ import numpy as np
 from convoy_envs.sumo.control import audit
 from convoy_envs.sumo.control.plans import SignalPlan
 from convoy_envs.sumo.measures.approach_delays import ApproachDelays
-from convoy_envs.sumo.measures.trips import Occupancy, Trips
+from convoy_envs.sumo.measures.trips import Trips
 from convoy_envs.sumo.scenario.network import Network
 from convoy_envs.sumo.scenario.simulation import Simulation
 
@@ -61,7 +61,6 @@ class Survey:
         # SUMO's log begins with the controller's first state, which hides what a saved state was showing.
         in_use = network.junctions if simulation.starts_from_a_state else ()
         self._before = {it.id: [(simulation.time, sumo.trafficlight.getRedYellowGreenState(it.id))] for it in in_use}
-        self.occupancy = Occupancy()
         self.delays = ApproachDelays(sumo, network, self._edges, start if start > simulation.time else -np.inf)
         simulation.every_second = self._watch
 
@@ -91,7 +90,6 @@ class Survey:
         self.delays.count_passing()
         if time % SAMPLE_SECONDS == 0:
             self.delays.sample()
-            self.occupancy.sample(sumo)
 
     def finish(self, trips: Trips) -> tuple[dict[str, float], dict[str, Any]]:
         """Metrics, and all that the traffic report needs. The simulation must have stopped."""

@@ -35,14 +35,10 @@ class Trips:
     """The trips that were due from second `start` on, in a file that was closed at second `end`.
 
     Unfinished and never-departed vehicles count. `classes` has the class of each type of vehicle.
-    Without `occupancy` there is no `person_delay`.
     """
 
-    def __init__(
-        self, file: Path, end: int, start: float, classes: Mapping[str, str], occupancy: Occupancy | None
-    ) -> None:
-        self._end, self._start, self._classes, self._occupancy = end, start, classes, occupancy or Occupancy()
-        self._counts_people = occupancy is not None
+    def __init__(self, file: Path, end: int, start: float, classes: Mapping[str, str], occupancy: Occupancy) -> None:
+        self._end, self._start, self._classes, self._occupancy = end, start, classes, occupancy
         self._counted = False  # whether the trip or person that is being read was due in time
         self._trips: dict[str, list[Trip]] = defaultdict(list)  # by class
         self._emitted: dict[str, float] = defaultdict(float)  # kg
@@ -62,9 +58,8 @@ class Trips:
             lost, halted, travelled, stops, _ = np.array(every).T
             means |= {"delay": lost.mean(), "delay_p95": np.percentile(lost, 95), "stops": stops.mean()}
             means |= {"waiting_time": halted.mean(), "travel_time": travelled.mean()}
-            if self._counts_people:
-                walkers, people = self._walkers_lost.values(), self._people()
-                means["person_delay"] = (lost @ people + sum(walkers)) / (people.sum() + len(walkers))
+            walkers, people = self._walkers_lost.values(), self._people()
+            means["person_delay"] = (lost @ people + sum(walkers)) / (people.sum() + len(walkers))
         if self._walk_waits:
             means["pedestrian_wait"] = np.mean(self._walk_waits)  # type: ignore[assignment]
         means |= self._totals

@@ -2,7 +2,7 @@ format: 4
 first_format: 4
 mode: train
 seed: 0
-run_dir: /tmp/tmpivx1adiu
+run_dir: /tmp/tmpo6xdpuo9
 init_from: null
 dataset: null
 force: false
@@ -32,8 +32,9 @@ env:
   generated_rules: null
   observation: auto
   movements: false
+  movement_quantities: 59
   reward: delay
-  priority: null
+  priority: auto
   detector_meters: 100
   detector_faults: 0.0
   approach_meters: 100

@@ -1,0 +1,50 @@
+"""With `eval.at_start`, a run that starts from a trained policy keeps it until another is clearly better."""
+
+import gymnasium
+import numpy as np
+import pytest
+
+import convoy
+from runs.tools import rows, train
+
+PLACES = {}  # of the seeds, in the order in which they first came
+KEYS = ["env=custom", "env.factory=training.test_fine_tuning.Scripted", "eval.greedy=true"]
+KEYS += ["eval.selection_episodes=3", "eval.every_env_steps=1"]
+
+
+class Scripted(gymnasium.Env):
+    """Episodes of one step. Those with a seed, as the selection episodes, pay `returns` whatever is done."""
+
+    observation_space, action_space = gymnasium.spaces.Box(0, 1, (1,)), gymnasium.spaces.Discrete(2)
+    returns = (0, 0, 0)
+
+    def reset(self, seed=None, options=None):
+        self.paid = None if seed is None else self.returns[PLACES.setdefault(seed, len(PLACES)) % 3]
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        return np.ones(1, np.float32), float(action if self.paid is None else self.paid), True, False, {}
+
+
+def test_the_start_gives_way_only_to_a_policy_that_wins_every_episode(tmp_path, monkeypatch):
+    start, lucky, equal, better, best = (5, 5, 5), (9, 9, 4), (5, 5, 5), (6, 6, 6), (9, 9, 4)
+    script = iter([lucky, equal, better, best, best])
+
+    def advance(row):
+        monkeypatch.setattr(Scripted, "returns", next(script))
+
+    train(origin := tmp_path / "origin", *KEYS, "stop.iterations=1")
+    monkeypatch.setattr(Scripted, "returns", start)
+    keys = [*KEYS, "eval.at_start=true", f"init_from={origin}", "stop.iterations=4", "checkpoint.keep=9"]
+    train(tmp_path / "run", *keys, listeners=[advance])
+    assert [row["selection/best"] for row in rows(tmp_path / "run")] == pytest.approx([5, 5, 5, 6, 22 / 3])
+
+
+def test_training_that_gains_nothing_returns_the_start_also_after_a_resume(tmp_path):
+    train(origin := tmp_path / "origin", *KEYS, "stop.iterations=1")
+    for iterations in (1, 2):
+        train(tmp_path / "run", *KEYS, "eval.at_start=true", f"init_from={origin}", f"stop.iterations={iterations}")
+    chosen = (origin, "best"), (tmp_path / "run", "best"), (tmp_path / "run", "latest")
+    first, kept, last = (convoy.load(run, checkpoint=it).saved.actors.state_dict() for run, it in chosen)
+    assert all(kept[name].equal(it) for name, it in first.items())
+    assert not all(last[name].equal(it) for name, it in first.items())
