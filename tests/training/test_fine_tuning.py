@@ -8,7 +8,7 @@ import convoy
 from runs.tools import rows, train
 
 PLACES = {}  # of the seeds, in the order in which they first came
-KEYS = ["env=custom", "env.factory=training.test_fine_tuning.Scripted", "eval.greedy=true"]
+KEYS = ["env=custom", f"env.factory={__name__}.Scripted", "eval.greedy=true"]
 KEYS += ["eval.selection_episodes=3", "eval.every_env_steps=1"]
 
 

@@ -54,7 +54,6 @@ class MovementTable(Observation):
         self._lights = Groups(
             [[first[it.junction] + place for place in own] for it, own in zip(movements.all, places, strict=True)]
         )
-        inner = [{light for _, light in junction.feeding} for junction in network.junctions]
         self._share = 1 / np.bincount(movements.source)[movements.source]  # [M]
         constants = {
             "is_crossing": movements.source >= len(network.lanes),
@@ -65,7 +64,7 @@ class MovementTable(Observation):
             "decision": np.array(rules.decision / 10),
             "keep_order": np.array(rules.keep_order),
             "detector_length": np.array(network.detector_meters / 100 * bool(detectors)),
-            "is_inner": np.array([not inner[it.junction].isdisjoint(it.lights) for it in movements.all]),
+            "is_inner": movements.is_inner,
             "is_cycle_lane": self.movements.of_lanes(network.is_cycle_lane),
             "is_transit_lane": self.movements.of_lanes(network.is_transit_lane),
         }

@@ -43,21 +43,19 @@ class Sightings:
     def read(self, traffic: Traffic, colours: Floats) -> tuple[Columns, Floats, Floats]:
         """The columns, and the queued and the moving vehicles by lane, [L]. It must be called at every decision."""
         heading, vehicle = traffic.heading(self._movements), traffic.sumo.vehicle
-        speed, weight = np.array(list(map(vehicle.getSpeed, heading.names))), traffic.weights(heading.names)  # [V]
+        speed, weight = heading.speed, traffic.weights(heading.names)  # [V]
         counts = np.ones_like(weight) if self._has_riders else weight
         for standing in np.flatnonzero(speed == 0):
             counts[standing] *= not vehicle.isStopped(heading.names[standing])  # a bus at its stop waits for no green
         near, slow = counts * (heading.meters < NEAR_METERS), speed < QUEUE_SPEED
         queued, moving = (self._movements.by_lane(self._sum(heading, near * which)) for which in (slow, ~slow))
-        own = self._approaching(heading, speed, counts) | self._around(traffic, heading)
+        own = self._approaching(heading, counts) | self._around(traffic, heading)
         own |= self._passing(heading, colours, queued + moving)
-        own |= self._riders(traffic.sumo, heading, speed, weight - 1) | self._next_lights(
-            heading, slow, counts, colours
-        )
+        own |= self._riders(traffic.sumo, heading, weight - 1) | self._next_lights(heading, slow, counts, colours)
         return own, queued, moving
 
-    def _approaching(self, heading: Heading, speed: Floats, counts: Floats) -> Columns:
-        movement, meters = heading.movement, heading.meters
+    def _approaching(self, heading: Heading, counts: Floats) -> Columns:
+        movement, meters, speed = heading.movement, heading.meters, heading.speed
         first, rival = np.full((2, len(self._fan)), np.inf)  # metres to its own first vehicle, and to another's
         np.minimum.at(first, movement, meters)
         np.minimum.at(rival, self._lane_mates[0], first[self._lane_mates[1]])
@@ -95,13 +93,13 @@ class Sightings:
         self._was_busy = is_green & (near >= STEADY_QUEUE)
         return {"passed": passed / VEHICLES, "discharge": movements.of_lanes(self._discharge / DISCHARGE - 1)}
 
-    def _riders(self, sumo: Sumo, heading: Heading, speed: Floats, riders: Floats) -> Columns:
+    def _riders(self, sumo: Sumo, heading: Heading, riders: Floats) -> Columns:
         if not riders.any():
             return {}
         stopping = np.zeros(len(riders), bool)
         for it in np.flatnonzero(riders):
             stopping[it] = _stops_within(sumo, heading.names[it], heading.meters[it])
-        slow, seconds = ~stopping & (speed < QUEUE_SPEED), heading.meters / self._limits[heading.movement]
+        slow, seconds = ~stopping & (heading.speed < QUEUE_SPEED), heading.meters / self._limits[heading.movement]
         near, far = ((~stopping & ~slow) * np.maximum(1 - seconds / it, 0) for it in RIDERS_SECONDS)
         shares = {"queued": slow, "front": slow & (heading.meters < FRONT_METERS), "near": near, "far": far}
         return {

@@ -5,9 +5,9 @@ from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
 
-from convoy_envs.sumo.scenario.movements import Movements
+from convoy_envs.sumo.scenario.movements import Heading, Movements
 from convoy_envs.sumo.scenario.network import Floats, Groups, Network
-from convoy_envs.sumo.scenario.traffic import QUEUE_SPEED, Traffic
+from convoy_envs.sumo.scenario.traffic import CAR_METERS, QUEUE_SPEED, Traffic
 
 RewardName: TypeAlias = Literal[
     "time-loss", "delay", "spillback", "root-delay", "queue", "pressure", "average-speed", "diff-waiting-time"
@@ -109,45 +109,58 @@ class RootDelay(Reward):
     INSIDE = 2.0  # one that stands inside the junction
     STALLED = 3.0  # each minute beyond the first for which a lane's first vehicle has stood
     AT_THE_KERB = 4.0  # each minute beyond the first half for which someone has waited at a crossing
+    # These two are multiplied by a queue's crowding: the share of the way from the previous signal that it takes up,
+    # less the harmless share. Without the second, a junction would be rid of a vehicle by pushing it into a jam.
+    IN_A_CROWD, INTO_A_CROWD = 2.0, 30.0  # one in the junction's own queue, and one that it lets into another's
+    HARMLESS = 0.25
 
     def __init__(self, network: Network) -> None:
         super().__init__(network)
-        self._movements = Movements(network)
+        self._movements = movements = Movements(network)
         self._meters = np.array([junction.is_meter for junction in network.junctions])  # [N]
+        self._share = ~movements.is_inner * movements.of_lanes(CAR_METERS / np.maximum(network.link_meters, 50))  # [M]
         self._time: float | None = None
         self._lost: dict[str, float] = {}  # seconds so far, by vehicle
-        self._junction_of: dict[str, int] = {}
+        self._junction_of: dict[str, int] = {}  # at the last decision
 
     def __call__(self, traffic: Traffic) -> Floats:
-        entering = self._movements.count(traffic.heading(self._movements).entering.values())  # [M]
-        waiting = np.bincount(self._movements.junction, entering) + self.network.crossings_at.sum(traffic.pedestrians)
-        return 1 - np.sqrt(1 + self._time_loss(traffic) + waiting + self._hindrance(traffic))
-
-    def _time_loss(self, traffic: Traffic) -> Floats:
-        """[N] seconds lost each second since the last decision, by SUMO's own count."""
-        sumo, before, heading = traffic.sumo, self._lost, traffic.heading(self._movements)
-        junctions = self._movements.junction[[*heading.movement.tolist(), *heading.far.values()]]
+        movements, heading = self._movements, traffic.heading(self._movements)
+        junctions = movements.junction[[*heading.movement.tolist(), *heading.far.values()]]
         junction_of = dict(zip((*heading.names, *heading.far), junctions.tolist(), strict=True))
+        # One that has passed since the last decision is still charged to the junction that held it up.
+        owners, self._junction_of = junction_of | self._junction_of, junction_of
+        waiting = np.bincount(movements.junction, movements.count(heading.entering.values()))
+        waiting += self.network.crossings_at.sum(traffic.pedestrians)
+        cost = self._time_loss(traffic, owners) + waiting + self._hindrance(traffic) + self._crowding(heading, owners)
+        return 1 - np.sqrt(1 + cost)
+
+    def _time_loss(self, traffic: Traffic, owners: dict[str, int]) -> Floats:
+        """[N] seconds lost each second since the last decision, by SUMO's own count."""
+        sumo, before, nobody = traffic.sumo, self._lost, len(self.network.junctions)
         names, time = sumo.vehicle.getIDList(), sumo.simulation.getTime()
         self._lost = lost = dict(zip(names, map(sumo.vehicle.getTimeLoss, names), strict=True))
         rate = np.array([lost[name] - before.get(name, 0) for name in names]) * traffic.weights(names)  # [V]
         rate = np.maximum(rate, 0) / (time - self._time) if self._time is not None else 0 * rate
-        # One that has passed since the last decision is still charged to the junction that held it up.
-        owners, nobody = junction_of | self._junction_of, len(self.network.junctions)
-        owner = np.array([owners.get(name, nobody) for name in names], np.intp)
-        self._time, self._junction_of = time, junction_of
+        owner, self._time = np.array([owners.get(name, nobody) for name in names], np.intp), time
         return np.where(self._meters, rate.sum(), np.bincount(owner, rate, nobody + 1)[:nobody])
 
     def _hindrance(self, traffic: Traffic) -> Floats:
         """[N]"""
-        movements, speed = self._movements, traffic.sumo.vehicle.getSpeed
-        heading = traffic.heading(movements)
-        blocking = [it for it in np.flatnonzero(heading.at_the_entry) if speed(heading.names[it]) < QUEUE_SPEED]
-        by_movement = self.BLOCKING * np.bincount(heading.movement[blocking], minlength=len(movements.all))
-        by_movement += self.INSIDE * movements.inner.sum(traffic.halted_inside)
+        movements, heading = self._movements, traffic.heading(self._movements)
+        blocking = movements.count(heading.movement[heading.at_the_entry & (heading.speed < QUEUE_SPEED)])
+        by_movement = self.BLOCKING * blocking + self.INSIDE * movements.inner.sum(traffic.halted_inside)
         stalled = self.network.incoming.sum((traffic.stalled / 60 - 1).clip(0, 4))
         at_the_kerb = self.network.crossings_at.sum((traffic.kerb_waits / 60 - 0.5).clip(0, 4))
         return np.bincount(movements.junction, by_movement) + self.STALLED * stalled + self.AT_THE_KERB * at_the_kerb
+
+    def _crowding(self, heading: Heading, owners: dict[str, int]) -> Floats:
+        """[N]"""
+        movements, slow = self._movements, heading.speed < QUEUE_SPEED
+        queue = movements.of_lanes(movements.by_lane(movements.count(heading.movement[slow])))  # [M] of its lane
+        crowding = ((queue * self._share).clip(self.HARMLESS, 1) - self.HARMLESS)[heading.movement]  # [V]
+        owner = np.array([owners[name] for name in heading.names], np.intp)
+        weight = np.where(owner == movements.junction[heading.movement], self.IN_A_CROWD * slow, self.INTO_A_CROWD)
+        return np.bincount(owner, weight * crowding, len(self.network.junctions)).astype(float)
 
 
 class Queue(Reward):

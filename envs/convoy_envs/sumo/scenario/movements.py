@@ -37,6 +37,7 @@ class Heading(NamedTuple):
     names: list[str]
     movement: Indices
     meters: Floats  # to the stop line
+    speed: Floats
     at_the_entry: Flags  # of its link, where it must not stand
     onward: Indices  # its movement at the stop line after that, or NONE
     onward_meters: Floats  # between the two lines
@@ -51,6 +52,8 @@ class Movements:
         self.junction = np.array([it.junction for it in self.all])  # [M] into [N]
         self.source = np.array([it.source for it in self.all])  # [M]
         self.targets = Groups([it.targets for it in self.all])  # [L + O] -> [M]
+        inner = [{light for _, light in junction.feeding} for junction in network.junctions]
+        self.is_inner = np.array([not inner[it.junction].isdisjoint(it.lights) for it in self.all])  # [M] a second line
         by_light = [groups.members for groups in network.inner_of_lights]
         self.inner = Groups([[lane for light in it.lights for lane in by_light[it.junction][light]] for it in self.all])
         self._at_light: dict[tuple[str, int], list[int]] = defaultdict(list)
@@ -95,7 +98,8 @@ class Movements:
         at_the_entry = away > self._network.link_meters[self.source[movement]] - BLOCKING_METERS
         known, pending = self._entering, sumo.simulation.getPendingVehicles()
         self._entering = {it: known[it] if it in known else self._first_on(sumo.vehicle.getRoute(it)) for it in pending}
-        return Heading(names, movement, away, at_the_entry, then, between, far, self._entering)
+        speed = np.fromiter(map(sumo.vehicle.getSpeed, names), np.float64, len(names))
+        return Heading(names, movement, away, speed, at_the_entry, then, between, far, self._entering)
 
     def _first_on(self, route: Sequence[str]) -> int:
         return next((self._between[pair] for pair in pairwise(route) if pair in self._between), NONE)
