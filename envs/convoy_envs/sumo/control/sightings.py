@@ -29,14 +29,14 @@ class Sightings:
         self._limits = movements.of_lanes(network.speed_limits) + (movements.source >= len(network.lanes))  # [M] not 0
         self._fan = np.array([len(it.targets) for it in movements.all])  # [M]
         road = np.unique(network.roads, return_inverse=True)[1]  # [L]
-        self._road, self._road_lanes = movements.of_lanes(road), np.bincount(road)[road]  # [M] and [L]
+        self._road_lanes = np.bincount(road)[road]  # [L]
         same_lane = (np.flatnonzero(movements.source == source) for source in movements.source)
         pairs = [(one, other) for one, others in enumerate(same_lane) for other in others if other != one]
         self._lane_mates = np.array(pairs, np.intp).reshape(-1, 2).T
         self.begin()
 
     def begin(self) -> None:
-        self._before: dict[str, int] = {}  # each vehicle's movement at the last decision
+        self._movements.begin()
         self._was_busy = np.zeros(len(self._network.lanes), bool)  # [L]
         self._discharge = np.full(len(self._network.lanes), DISCHARGE)  # [L]
 
@@ -82,11 +82,8 @@ class Sightings:
         }
 
     def _passing(self, heading: Heading, colours: Floats, near: Floats) -> Columns:
-        """A vehicle has passed once it heads for a line on another road, or for none. `near` is [L]."""
-        movements, road, before = self._movements, self._road, self._before
-        self._before = now = dict(zip(heading.names, heading.movement.tolist(), strict=True))
-        changed = before.items() - now.items()
-        passed = movements.count(old for name, old in changed if name not in now or road[now[name]] != road[old])
+        """`near` is [L]."""
+        movements, passed = self._movements, heading.passed
         is_green = movements.by_lane(colours > STOP) > 0
         gap = movements.by_lane(passed) / self._decision - self._discharge
         self._discharge += (self._was_busy & is_green) * gap * min(self._decision / DISCHARGE_SECONDS, 1)

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, TypeAlias
 import numpy as np
 
 from convoy_envs.sumo.scenario.movements import Heading, Movements
-from convoy_envs.sumo.scenario.network import Floats, Groups, Network
+from convoy_envs.sumo.scenario.network import FARTHEST_METERS, Floats, Groups, Network
 from convoy_envs.sumo.scenario.traffic import CAR_METERS, QUEUE_SPEED, Traffic
 
 RewardName: TypeAlias = Literal[
@@ -109,16 +109,22 @@ class RootDelay(Reward):
     INSIDE = 2.0  # one that stands inside the junction
     STALLED = 3.0  # each minute beyond the first for which a lane's first vehicle has stood
     AT_THE_KERB = 4.0  # each minute beyond the first half for which someone has waited at a crossing
-    # These two are multiplied by a queue's crowding: the share of the way from the previous signal that it takes up,
-    # less the harmless share. Without the second, a junction would be rid of a vehicle by pushing it into a jam.
-    IN_A_CROWD, INTO_A_CROWD = 2.0, 30.0  # one in the junction's own queue, and one that it lets into another's
+    # These are multiplied by a queue's crowding: the share of the way from the previous signal that it takes up, less
+    # the harmless share. Without them, a junction would be rid of a vehicle by pushing it into a jam, and would gain
+    # nothing by serving a full road, which the previous signal fills again.
+    IN_A_CROWD = 2.0  # a vehicle in the junction's own queue
+    MOVED = 30.0  # one that it lets into another's queue; it earns as much for one that it takes out of its own
     HARMLESS = 0.25
+    OPEN_ROAD_METERS, OPEN_ROAD_SHARE = 300, 0.25  # with no signal behind it, a queue counts as on this way, for less
 
     def __init__(self, network: Network) -> None:
         super().__init__(network)
         self._movements = movements = Movements(network)
         self._meters = np.array([junction.is_meter for junction in network.junctions])  # [N]
-        self._share = ~movements.is_inner * movements.of_lanes(CAR_METERS / np.maximum(network.link_meters, 50))  # [M]
+        is_open = network.link_meters > FARTHEST_METERS
+        meters = np.where(is_open, self.OPEN_ROAD_METERS, np.maximum(network.link_meters, 50))
+        self._share = movements.of_lanes(CAR_METERS / meters)  # [M] of the way, for each queued vehicle
+        self._counts = ~movements.is_inner * movements.of_lanes(np.where(is_open, self.OPEN_ROAD_SHARE, 1))  # [M]
         self._time: float | None = None
         self._lost: dict[str, float] = {}  # seconds so far, by vehicle
         self._junction_of: dict[str, int] = {}  # at the last decision
@@ -132,7 +138,7 @@ class RootDelay(Reward):
         waiting = np.bincount(movements.junction, movements.count(heading.entering.values()))
         waiting += self.network.crossings_at.sum(traffic.pedestrians)
         cost = self._time_loss(traffic, owners) + waiting + self._hindrance(traffic) + self._crowding(heading, owners)
-        return 1 - np.sqrt(1 + cost)
+        return 1 - np.sqrt(1 + cost.clip(min=0))
 
     def _time_loss(self, traffic: Traffic, owners: dict[str, int]) -> Floats:
         """[N] seconds lost each second since the last decision, by SUMO's own count."""
@@ -157,10 +163,11 @@ class RootDelay(Reward):
         """[N]"""
         movements, slow = self._movements, heading.speed < QUEUE_SPEED
         queue = movements.of_lanes(movements.by_lane(movements.count(heading.movement[slow])))  # [M] of its lane
-        crowding = ((queue * self._share).clip(self.HARMLESS, 1) - self.HARMLESS)[heading.movement]  # [V]
-        owner = np.array([owners[name] for name in heading.names], np.intp)
-        weight = np.where(owner == movements.junction[heading.movement], self.IN_A_CROWD * slow, self.INTO_A_CROWD)
-        return np.bincount(owner, weight * crowding, len(self.network.junctions)).astype(float)
+        crowding = self._counts * ((queue * self._share).clip(self.HARMLESS, 1) - self.HARMLESS)  # [M]
+        owner = np.array([owners[name] for name in heading.names], np.intp)  # [V]
+        weight = np.where(owner == movements.junction[heading.movement], self.IN_A_CROWD * slow, self.MOVED)
+        charged = np.bincount(owner, weight * crowding[heading.movement], len(self.network.junctions))
+        return charged - self.MOVED * np.bincount(movements.junction, heading.passed * crowding)
 
 
 class Queue(Reward):

@@ -32,7 +32,7 @@ class Movement(NamedTuple):
 
 
 class Heading(NamedTuple):
-    """The vehicles whose next signal is one of ours, and near. Each array is [V]."""
+    """The vehicles whose next signal is one of ours, and near. Arrays are [V], unless noted."""
 
     names: list[str]
     movement: Indices
@@ -43,6 +43,7 @@ class Heading(NamedTuple):
     onward_meters: Floats  # between the two lines
     far: dict[str, int]  # the movements of those that are not near
     entering: dict[str, int]  # and of those that find no room to enter the network, or NONE
+    passed: Floats  # [M] how many have crossed each line since the last look
 
 
 class Movements:
@@ -62,7 +63,12 @@ class Movements:
                 self._at_light[network.junctions[movement.junction].id, light].append(number)
         edges = [network.all_roads.edge_of[lane] for lane in network.index]  # [L + O]
         self._between = {(edges[it.source], edges[to]): at for at, it in enumerate(self.all) for to in it.targets}
+        self._roads = [edges[it.source] if it.targets else "" for it in self.all]  # [M]
+        self.begin()
+
+    def begin(self) -> None:
         self._entering: dict[str, int] = {}
+        self._before: dict[str, int] = {}  # each near vehicle's movement at the last look
 
     def of(self, junction: int) -> Indices:
         """Its indices into [M]."""
@@ -99,7 +105,13 @@ class Movements:
         known, pending = self._entering, sumo.simulation.getPendingVehicles()
         self._entering = {it: known[it] if it in known else self._first_on(sumo.vehicle.getRoute(it)) for it in pending}
         speed = np.fromiter(map(sumo.vehicle.getSpeed, names), np.float64, len(names))
-        return Heading(names, movement, away, speed, at_the_entry, then, between, far, self._entering)
+        passed = self._passed(dict(zip(names, movement.tolist(), strict=True)))
+        return Heading(names, movement, away, speed, at_the_entry, then, between, far, self._entering, passed)
+
+    def _passed(self, now: dict[str, int]) -> Floats:
+        """A vehicle has passed once it heads for a line on another road, or for none."""
+        changed, self._before, roads = self._before.items() - now.items(), now, self._roads
+        return self.count(old for name, old in changed if name not in now or roads[now[name]] != roads[old])
 
     def _first_on(self, route: Sequence[str]) -> int:
         return next((self._between[pair] for pair in pairwise(route) if pair in self._between), NONE)
