@@ -140,7 +140,8 @@ def test_a_newer_format_is_refused_by_number_and_left_as_it_is(file, tmp_path, c
 
 def test_a_policy_for_the_shorter_table_of_movements_acts_the_same_when_a_run_starts_from_it(tmp_path):
     origin, expected = copy_of(3, "any_junction", tmp_path)
-    train(heir := tmp_path / "heir", *expected["command"], f"init_from={origin}", "algo.lr=0", "stop.iterations=1")
+    wider = ["model.encoder.units=11", "algo.lr=0", "stop.iterations=1"]
+    train(heir := tmp_path / "heir", *expected["command"], f"init_from={origin}", *wider)
     old, new = (convoy.load(it) for it in (origin, heir))
     table = np.random.default_rng(0).exponential(size=(9, 59 + 4)).astype(np.float32)
     table[:, [0, -4, -3, -2, -1]] = np.random.default_rng(0).integers(1, 4, (9, 5))

@@ -108,10 +108,14 @@ class GeneratedSites(Sites):
 
     def choose(self, seed: int, turn: int, evaluating: bool) -> TrafficSite:
         self._simulation.stop()  # it may still be reading the last town's files
-        town = generate(self._simulation.scratch / "town", seed, self._signals, for_training=not evaluating)
         random = np.random.default_rng(seed)
         drawn = {key: values[random.integers(len(values))] for key, values in self._rules.items() if not evaluating}
-        site = TrafficSite(self._simulation, replace(self._settings, sumocfg=town, **drawn))
+        settings, folder = replace(self._settings, **drawn), self._simulation.scratch / "town"
+        is_limited = (
+            settings.max_green_seconds or settings.max_red_seconds or isinstance(settings.max_wait_seconds, int)
+        )
+        town = generate(folder, seed, self._signals, for_training=not evaluating, least_greens=not is_limited)
+        site = TrafficSite(self._simulation, replace(settings, sumocfg=town))
         fits = np.less_equal(_largest([site])[1:], (MOST_MOVEMENTS, MOST_GREENS)).all()
         return site if fits else self.choose(seed + SEED_LIMIT, turn, evaluating)  # netconvert promises no bound
 

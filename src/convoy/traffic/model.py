@@ -7,7 +7,6 @@ The first quantity is its colour now. Colours are 1 to stop, 2 to give way and 3
 from typing import TYPE_CHECKING, Any
 
 import torch
-import torch.nn.functional as F
 from gymnasium import Space, spaces
 from torch import Tensor, nn
 
@@ -108,10 +107,20 @@ class PhaseScorer(Actor):
         return spaces.Discrete(shape[1] - self.quantities)
 
     def fitted(self, saved: dict[str, Tensor]) -> dict[str, Tensor]:
-        """A policy that knows only the table's first quantities starts by ignoring the others."""
-        inputs = self.quantities + 2  # the colour takes three
-        first = {name: it for name, it in saved.items() if name.endswith("movements.layers.0.weight")}
-        return saved | {name: F.pad(it, (0, max(inputs - it.shape[1], 0))) for name, it in first.items()}
+        """A policy with fewer quantities or units starts as it was, since the new inputs have weights of 0.
+
+        The encoder's new units keep their first weights, so that they can learn.
+        """
+        fresh, fitted = self.state_dict(), dict(saved)
+        for name in (it for it in saved.keys() & fresh.keys() if "movements." in it or it.endswith("project.weight")):
+            old, new = saved[name], fresh[name].clone()
+            if is_project := name.endswith("project.weight"):  # its inputs are two sums over the units
+                old, new = old.unflatten(1, (2, -1)), new.unflatten(1, (2, -1))
+            if all(size <= room for size, room in zip(old.shape, new.shape, strict=True)):
+                new[: len(old)] = 0
+                new[tuple(map(slice, old.shape))] = old
+                fitted[name] = new.flatten(1) if is_project else new
+        return fitted
 
     def export_graph(self, ports: "Ports", exploration: float) -> "ExportGraph | None":
         """A policy that hears its neighbours gets the usual graph, with the sizes of training."""

@@ -86,7 +86,9 @@ def statements(evaluation: Evaluation) -> Iterator[str]:
 
 def gains_and_losses(policy: Result, baselines: Mapping[str, Result], subject: str = "The policy") -> Iterator[str]:
     """What a mean over all vehicles hides: against the scenario's plan, and the baseline with the least delay."""
-    measured = {name: result["delay"] for name, result in baselines.items() if "delay" in result}
+    by_people = any((it.get("policy_gap") or {}).get("metric") == "person_delay" for it in baselines.values())
+    metric = "person_delay" if by_people else "delay"  # as in the verdict
+    measured = {name: result[metric] for name, result in baselines.items() if metric in result}
     for name in dict.fromkeys([*({"fixed"} & measured.keys()), *sorted(measured, key=measured.__getitem__)[:1]]):
         changes = list(_changes(policy, baselines[name]))
         worse, better = (", ".join(text for text, it in changes if it is is_worse) for is_worse in (True, False))

@@ -74,7 +74,7 @@ class Selection:
             return metrics_of(result | strength(self._evaluator, untrained, self._opponents, self._seeds))
 
     def _beats_the_start(self, episodes: list[Episode], sign: int) -> bool:
-        """A trained policy gives way only to one that is better in every episode. A better mean is often luck."""
+        """A better mean is often luck. It must be beyond the 95% interval, or hold in every episode."""
         if self._progress.iteration == 0:
             self._start = episodes
         elif self._progress.best_iteration == 0:
@@ -84,7 +84,8 @@ class Selection:
                 self._start = self._evaluator.play({"policy": start}, self._seeds)["policy"]
             metric, grouping = self._config.checkpoint.metric, self._evaluator.plan.grouping
             gaps = (difference([new], [old], metric, grouping) for new, old in zip(episodes, self._start, strict=True))
-            return all(sign * gap["mean"] > 0 for gap in gaps if gap)
+            bounds = (difference(episodes, self._start, metric, grouping) or {}).get("ci95") or [0]
+            return all(sign * it > 0 for it in bounds) or all(sign * gap["mean"] > 0 for gap in gaps if gap)
         return True
 
     def _played(self, policy: Path) -> list[Episode]:

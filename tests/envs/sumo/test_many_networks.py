@@ -70,6 +70,13 @@ def test_towns_vary_as_the_manual_says(tmp_path):
     assert not {"bus", "pedestrian", "loops", "left-hand", "inner lights"} & set.intersection(*towns)
 
 
+def test_a_limit_on_green_meets_no_town_that_cannot_keep_it(make_env, tmp_path):
+    assert "minDur" in generate(tmp_path, 29, 1).with_suffix(".net.xml").read_text()
+    env = make_env(map="generated", generated_signals=1, max_green_seconds=20)
+    env.prepare_evaluation(None)
+    assert env.reset([29]).alive.all()
+
+
 def test_each_episode_has_a_new_town_and_its_own_rules(make_env):
     rules = {"decision_seconds": [5, 10]}
     env = make_env(map="generated", generated_signals=(1, 4), generated_rules=rules, episode_seconds=60)

@@ -76,9 +76,11 @@ def test_a_bus_counts_for_its_people(priority, keys, people, town, make_env):
     assert seen == pytest.approx([1, people - 1, people - 1])
 
 
-@pytest.mark.parametrize(("lane", "stopping"), [("left0A0_0", True), ("A0right0_0", False)])
-def test_riders_need_no_green_before_their_bus_has_made_its_stop(lane, stopping, town, make_env):
-    routes = town.routes(bus(f'<stop lane="{lane}" endPos="130" duration="20"/>'))
+@pytest.mark.parametrize(
+    ("place", "stopping"), [('lane="left0A0_0"', True), ('lane="A0right0_0"', False), ('edge="A0right0"', False)]
+)
+def test_riders_need_no_green_before_their_bus_has_made_its_stop(place, stopping, town, make_env):
+    routes = town.routes(bus(f'<stop {place} endPos="130" duration="20"/>'))
     row = after(make_env(net=town.crossroads("--no-turnarounds"), routes=routes, **PLAIN), 2)[1][AHEAD]
     assert (10 * row["riders_stopping"], row["riders_far"] > 0) == (pytest.approx(19 * stopping), not stopping)
 
@@ -112,28 +114,63 @@ def test_the_whole_queue_is_charged_however_long_and_wherever_it_waits(town, mak
     step, rows = after(env, 58, action=red)
     (row,) = (row for name, row in rows.items() if row["queued"])
     assert 3 * row["queued"] + 20 * row["beyond"] == pytest.approx(80)
-    assert step.reward.item() == pytest.approx(1 - np.sqrt(1 + 80 + 3 * (row["stalled"] - 1)), rel=1e-3)
+    crowded = 2 * 3 * row["queued"] * 0.75 / 4  # a full road with no signal behind it
+    assert step.reward.item() == pytest.approx(1 - np.sqrt(1 + 80 + crowded + 3 * (row["stalled"] - 1)), rel=1e-3)
 
 
-def test_loops_count_every_vehicle_though_their_period_starts_anew(town, make_env):
+@pytest.mark.parametrize("period", [5, 10, 35])
+def test_loops_count_every_vehicle_though_their_period_starts_anew(period, town, make_env):
     loop = town.write(
         "loop.add.xml",
-        '<additional><e1Detector id="loop" lane="left0A0_0" pos="40" period="35" file="NUL"/></additional>',
+        f'<additional><e1Detector id="loop" lane="left0A0_0" pos="40" period="{period}" file="NUL"/></additional>',
     )
     files = cars(town, *["right"] * 9)
     sumocfg = town.config(net_file=files["net"], route_files=files["routes"], additional_files=loop)
     env = make_env(sumocfg=sumocfg, **PLAIN, observation="detectors")
     _, rows = after(env, 12)
-    assert (3 * rows[AHEAD]["counted"], rows[AHEAD]["is_blind"]) == (pytest.approx(9), 0)
+    assert (3 * rows[AHEAD]["counted"], rows[AHEAD]["is_blind"]) == (
+        pytest.approx(9, abs=2),
+        0,
+    )  # one may be in two periods
     assert 50 * rows[AHEAD]["loop_meters"] == pytest.approx(env.network.lengths[0] - 40)
     assert all(row["is_blind"] for name, row in rows.items() if name[0] != "left0A0_0")
 
 
-def test_vehicles_pass_once_and_are_announced_to_their_next_signal(town, make_env):
+@pytest.fixture
+def two_signals(town):
+    """A0 and B0, 80 m apart. The first green of each is red for the road that joins them."""
     grid = "--grid --grid.x-number 2 --grid.y-number 1 --grid.length 80 --grid.attach-length 150"
     net = town.tool("netgenerate", f"{grid} --tls.set A0,B0 --no-turnarounds", "two.net.xml")
-    routes = town.routes('<flow id="f" begin="0" end="12" number="4"><route edges="left0A0 A0B0 B0right0"/></flow>')
-    env = make_env(net=net, routes=routes, **PLAIN)
+
+    def with_cars(number):
+        route = '<route edges="left0A0 A0B0 B0right0"/>'
+        return {"net": net, "routes": town.routes(f'<flow id="f" begin="0" end="12" number="{number}">{route}</flow>')}
+
+    return with_cars
+
+
+def test_a_junction_pays_for_no_queue_before_another_signal(two_signals, make_env):
+    env = make_env(**two_signals(60), **PLAIN, signals=["B0"], reward="root-delay")
+    env.reset([0])
+    assert [env.step([np.array([[0]])]).reward.item() for _ in range(6)] == [0] * 6  # until A0's program turns green
+    assert len(env._simulation.sumo.simulation.getPendingVehicles()) > 30
+
+
+def test_a_vehicle_that_enters_a_crowded_road_is_charged_and_one_that_leaves_it_pays(two_signals, make_env):
+    def costs(actions):
+        return (1 - env.step([np.array([actions])]).reward[0]) ** 2 - 1
+
+    env = make_env(**two_signals(7), **PLAIN, reward="root-delay", gating=False)
+    env.reset([0])
+    filling = np.array([costs([1, 0]) for _ in range(11)])  # [decisions, signals]
+    crowding = 7 * 7.5 / env.network.link_meters.min() - 0.25
+    assert filling[-1] == pytest.approx([0, 7 + 2 * 7 * crowding + 3], rel=0.01)  # the last is about to block A0
+    assert filling[:, 0].max() > 7  # more than all the cars could lose
+    assert min(costs([1, 1])[1] for _ in range(2)) < 3  # while most of them still stand
+
+
+def test_vehicles_pass_once_and_are_announced_to_their_next_signal(two_signals, make_env):
+    env = make_env(**two_signals(4), **PLAIN)
     step, passed = env.reset([0]), 0
     for decision in range(20):
         step = env.step([np.array([[int(decision >= 10), 0]])])

@@ -14,6 +14,7 @@ from convoy_envs.sumo.scenario.files import elements, input_files
 from convoy_envs.sumo.scenario.library import Sumo
 from convoy_envs.sumo.scenario.network import Floats, Groups, Network
 from convoy_envs.sumo.scenario.traffic import CAR_METERS, Traffic
+from convoy_envs.sumo.scenario.window import seconds_in
 
 AT_THE_STOP_LINE = 5.0  # metres; an area that ends further back can miss the first in the queue
 GAP = 10.0  # seconds after which a loop has forgotten a vehicle
@@ -60,6 +61,9 @@ class DetectorsObservation(ApproachesObservation):
         ) / CAR_METERS
         self.room = (self._covered > 0) * np.maximum(network.lengths / CAR_METERS, self._covered)  # [L] vehicles
         before_the_line = [network.meters_from_start[loop.getLaneID(it)] - loop.getPosition(it) for it in self._loops]
+        periods = (declared[it].get("period") or declared[it].get("freq") for it in self._loops)
+        self._periods = np.array([seconds_in(it) if it else np.inf for it in periods])  # after which SUMO counts anew
+        self._sumos_begin = seconds_in(sumo.simulation.getOption("begin"))
         self.loop_meters = self._loops_on.max(np.array(before_the_line))  # [L] of the farthest
         self.is_blind = (self._loops_on.sum(np.ones(len(self._loops))) == 0) & (self._covered == 0)  # [L]
         self.notes = [
@@ -80,7 +84,7 @@ class DetectorsObservation(ApproachesObservation):
         self._reported = np.zeros((len(self.LANE_QUANTITIES), len(self.network.lanes)))
         self.unchanged = np.zeros(len(self.network.lanes))  # [L] seconds since its detectors reported anything new
         self._changes = np.zeros(len(self.network.lanes))  # [L] how often they have
-        self._totals = np.zeros(len(self._loops))  # of vehicles, in each loop's current period
+        self._totals, self._period = np.zeros((2, len(self._loops)))  # vehicles in the current period, and its number
 
     def remember(self, traffic: Traffic, decision: int) -> None:
         """It must be called once at every decision."""
@@ -138,11 +142,15 @@ class DetectorsObservation(ApproachesObservation):
         return [np.where(self._works[lanes], it, self._stuck_on[lanes]) for it in (detected, standing, recent)]
 
     def count(self, traffic: Traffic) -> Floats:
-        """[L] the vehicles that have come onto a lane's busiest loop since the last call."""
-        loop, before = traffic.sumo.inductionloop, self._totals
+        """[L] the vehicles that have come onto a lane's busiest loop since the last call.
+
+        Where several of a loop's periods have ended since then, the last stands for them all.
+        """
+        loop, before, earlier = traffic.sumo.inductionloop, self._totals, self._period
         self._totals = np.array([loop.getIntervalVehicleNumber(name) for name in self._loops], np.float64)
-        for restarted in np.flatnonzero(self._totals < before):
-            before[restarted] -= loop.getLastIntervalVehicleNumber(self._loops[restarted])
+        self._period = (traffic.sumo.simulation.getTime() - self._sumos_begin) // self._periods
+        for it in np.flatnonzero(ended := self._period - earlier):
+            before[it] -= ended[it] * loop.getLastIntervalVehicleNumber(self._loops[it])
         return self._loops_on.max(self._totals - before) * self._works[: len(self.network.lanes)]
 
     def buttons(self, traffic: Traffic) -> Flags:

@@ -19,7 +19,7 @@ from convoy_envs.sumo.scenario.network import Floats, Groups, Indices, Network
 from convoy_envs.sumo.scenario.traffic import Traffic
 
 MOST_COUNTED = 30  # vehicles; a loop that miscounts must not pile up a queue for ever
-SEEN_WHILE_HELD = ("clock", "bound", "inside", "exit_load", "exit_jam", "is_held", "waited")
+BEYOND_THE_LANE = ("clock", "inside", "exit_load", "exit_jam")
 
 
 class MovementTable(Observation):
@@ -54,6 +54,7 @@ class MovementTable(Observation):
         self._lights = Groups(
             [[first[it.junction] + place for place in own] for it, own in zip(movements.all, places, strict=True)]
         )
+        self._light_counts = np.maximum(list(map(len, places)), 1)  # [M]
         self._share = 1 / np.bincount(movements.source)[movements.source]  # [M]
         constants = {
             "is_crossing": movements.source >= len(network.lanes),
@@ -104,11 +105,12 @@ class MovementTable(Observation):
         own["bound"] = signals.bound_for[junction] / 30
         own["clock"] = np.minimum(signals.seconds_in_phase, LONGEST_SECONDS)[junction] / 30
         self._flow += (own["passed"] * VEHICLES / self._decision - self._flow) * min(self._decision / USUAL_SECONDS, 1)
-        own["usual_flow"], own["is_held"] = 10 * self._flow, self.movements.of_lanes(signals.held_lanes)
+        own["usual_flow"] = 10 * self._flow
+        own["is_held"] = self._lights.sum(np.concatenate(signals.to_hold)) / self._light_counts
         own["waited"] = np.minimum(self._lights.max(signals.waits_by_light()), LONGEST_SECONDS) / 60
-        is_seen = own["is_held"] == 0
+        is_seen = self._quantities > COLUMNS["is_held"] or self.movements.of_lanes(signals.held_lanes) == 0
         for name, values in own.items():
-            table[:, COLUMNS[name]] = values if name in SEEN_WHILE_HELD else values * is_seen
+            table[:, COLUMNS[name]] = values if name in BEYOND_THE_LANE else values * is_seen
         return table.ravel()
 
     def entries(self, junction: int) -> Indices:

@@ -91,11 +91,11 @@ class Sightings:
         return {"passed": passed / VEHICLES, "discharge": movements.of_lanes(self._discharge / DISCHARGE - 1)}
 
     def _riders(self, sumo: Sumo, heading: Heading, riders: Floats) -> Columns:
-        if not riders.any():
+        if not (self._has_riders and riders.any()):
             return {}
         stopping = np.zeros(len(riders), bool)
         for it in np.flatnonzero(riders):
-            stopping[it] = _stops_within(sumo, heading.names[it], heading.meters[it])
+            stopping[it] = self._stops_within(sumo, heading.names[it], heading.meters[it])
         slow, seconds = ~stopping & (heading.speed < QUEUE_SPEED), heading.meters / self._limits[heading.movement]
         near, far = ((~stopping & ~slow) * np.maximum(1 - seconds / it, 0) for it in RIDERS_SECONDS)
         shares = {"queued": slow, "front": slow & (heading.meters < FRONT_METERS), "near": near, "far": far}
@@ -123,11 +123,9 @@ class Sightings:
         """From [V] to [M]."""
         return np.bincount(heading.movement, values, len(self._fan))
 
-
-def _stops_within(sumo: Sumo, vehicle: str, meters: float) -> bool:
-    """Whether it is at a stop, or its next one is that near."""
-    if sumo.vehicle.isStopped(vehicle):
-        return True
-    stops = sumo.vehicle.getStops(vehicle, 1)
-    ahead = (sumo.vehicle.getDrivingDistance(vehicle, sumo.lane.getEdgeID(it.lane), it.endPos) for it in stops)
-    return any(0 <= it <= meters for it in ahead)
+    def _stops_within(self, sumo: Sumo, vehicle: str, meters: float) -> bool:
+        """Whether it is at a stop, or its next one is that near. SUMO names no lane for a stop on a whole edge."""
+        edge_of = self._network.all_roads.edge_of
+        stops = (it for it in sumo.vehicle.getStops(vehicle, 1) if it.lane in edge_of)
+        ahead = (sumo.vehicle.getDrivingDistance(vehicle, edge_of[it.lane], it.endPos) for it in stops)
+        return sumo.vehicle.isStopped(vehicle) or any(0 <= it <= meters for it in ahead)

@@ -8,6 +8,7 @@ import numpy as np
 from convoy_envs.refusal import Refusal
 from convoy_envs.sumo.generated.demand import LOADS, write_demand
 from convoy_envs.sumo.generated.loops import write_loops
+from convoy_envs.sumo.generated.programs import vary_programs
 from convoy_envs.sumo.generated.roads import draw_modes, write_network
 from convoy_envs.sumo.scenario.window import HOUR
 
@@ -23,11 +24,13 @@ def generate(
     *,
     for_training: bool = False,
     loads: tuple[float, float] = LOADS,
+    least_greens: bool = True,
 ) -> Path:
     """Write the town of an evaluation episode with this seed into `folder`, and return its sumocfg.
 
     `signals` is their number, or a range. Towns `for_training` come from a random stream of their own.
     The busiest junction's demand over its capacity is drawn from the range `loads`.
+    Without `least_greens` no program states any, so that they cannot clash with a limit.
     """
     from sumolib.net import readNet
 
@@ -36,6 +39,7 @@ def generate(
     random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(for_training),)))
     modes = draw_modes(random)
     files = {"net-file": write_network(folder, random, int(random.integers(least, most + 1)), modes)}
+    vary_programs(files["net-file"], random, modes.pedestrians, least_greens)
     net = readNet(str(files["net-file"]), withPrograms=True, withFoes=False)
     files["route-files"] = write_demand(net, folder / "town.rou.xml", random, modes, loads)
     if random.random() < WITH_LOOPS:

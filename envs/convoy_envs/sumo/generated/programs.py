@@ -1,6 +1,7 @@
 """Gives netconvert's signal programs what those of real towns have."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement
 
@@ -9,12 +10,13 @@ from numpy.random import Generator
 from convoy_envs.sumo.scenario.files import read_xml
 
 
-def vary_programs(file: Path, random: Generator, has_crossings: bool) -> None:
+def vary_programs(file: Path, random: Generator, has_crossings: bool, least_greens: bool) -> None:
     net = read_xml(file)
     if not has_crossings and random.random() < 0.2:
         _add_greens_for_single_arms(net)
     if random.random() < 0.25:
-        _add_least_greens(net, random)
+        for phase, seconds in _least_greens(net, random):  # drawn in any case, so that the traffic stays the same
+            phase.attrib |= {"minDur": f"{seconds:.0f}"} if least_greens else {}
     ElementTree(net).write(file)
 
 
@@ -33,8 +35,8 @@ def _add_greens_for_single_arms(net: Element) -> None:
                 SubElement(program, "phase", duration="3", state=yellow)
 
 
-def _add_least_greens(net: Element, random: Generator) -> None:
+def _least_greens(net: Element, random: Generator) -> Iterator[tuple[Element, float]]:
     """A city may hold its main stages for most of their planned time, so that each change is a long commitment."""
     for phase in net.iter("phase"):
         if (seconds := float(phase.attrib["duration"])) >= 15:
-            phase.set("minDur", f"{random.uniform(0.3, 1) * seconds:.0f}")
+            yield phase, random.uniform(0.3, 1) * seconds

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.random import Generator
 
 from convoy_envs.sumo.generated.layout import ROW, SIDE, Layout, add_side_streets, grid, join_junctions, vary_arms
-from convoy_envs.sumo.generated.programs import vary_programs
 from convoy_envs.sumo.scenario.library import executable
 
 SPEEDS = (8.33, 11.11, 13.89, 13.89, 13.89, 16.67, 19.44)  # m/s
@@ -75,7 +74,6 @@ def write_network(folder: Path, random: Generator, signals: int, modes: Modes) -
         raise RuntimeError(f"netconvert failed on a generated network: {done.stderr}")
     for name in plain:
         (folder / f"{name}.xml").unlink()
-    vary_programs(file, random, modes.pedestrians)
     return file
 
 

@@ -62,7 +62,11 @@ class Movements:
             for light in movement.lights if movement.targets else ():
                 self._at_light[network.junctions[movement.junction].id, light].append(number)
         edges = [network.all_roads.edge_of[lane] for lane in network.index]  # [L + O]
-        self._between = {(edges[it.source], edges[to]): at for at, it in enumerate(self.all) for to in it.targets}
+        # By pair of edges, the movement at a signal. One for cars comes last, and so counts.
+        self._between = dict.fromkeys(network.all_roads.signalled_turns, NONE)
+        for number in np.argsort(-self.of_lanes(network.is_cycle_lane | network.is_transit_lane), kind="stable"):
+            movement = self.all[number]
+            self._between |= {(edges[movement.source], edges[target]): int(number) for target in movement.targets}
         self._roads = [edges[it.source] if it.targets else "" for it in self.all]  # [M]
         self.begin()
 

@@ -48,6 +48,7 @@ class Roads:
         )
         links = [link for name in signal.getIDList() for links in signal.getControlledLinks(name) for link in links]
         self._before_a_signal, self._after_a_signal = {link[0] for link in links}, {link[1] for link in links}
+        self.signalled_turns = {(self.edge_of[source], self.edge_of[target]) for source, target, _ in links}
 
         self.car_lanes: dict[str, list[str]] = {}  # by edge
         for it, edge in self.edge_of.items():
