@@ -83,6 +83,14 @@ def test_webster_gives_the_busy_road_more_and_coordinates_the_corridor(make_env,
     assert metrics["breaches"] == 0
 
 
+def test_webster_plans_the_same_where_links_share_a_light(make_env, town, score):
+    keys = town.simple("--no-turnarounds")
+    grouped = town.tool("netconvert", f"-s {keys['net'].name} --tls.group-signals", "grouped.net.xml")
+    delays = [score(make_env(**keys | net, eval_seconds=200), "webster")["delay"] for net in ({}, {"net": grouped})]
+    assert 'linkIndex="11"' not in grouped.read_text()
+    assert delays[1] == pytest.approx(delays[0])
+
+
 def test_starving_a_side_street_does_not_pay(make_env, town, score):
     keys = town.signalled(demand=[town.flow("top", "bottom", 6), town.flow("left", "right", 100)], end=1200)
     starved = score(make_env(**keys, max_wait_seconds=None), stay)

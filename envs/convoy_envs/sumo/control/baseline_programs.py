@@ -1,6 +1,7 @@
 """The baselines that are programs, which SUMO runs by itself."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -129,8 +130,24 @@ def _net_with(programs: Mapping[str, Program], net: Path, folder: Path) -> Path:
         elif signal in programs:
             root[list(root).index(logic)] = logic_of(signal, programs[signal])
         seen.add(signal)
+    _give_each_link_a_light(root)
     ElementTree.ElementTree(root).write(path := folder / "webster.net.xml", encoding="utf-8")
     return path
+
+
+def _give_each_link_a_light(net: ElementTree.Element) -> None:
+    """The tools take a signal's n-th link to have the n-th light. A city's links may share lights, or skip some."""
+    by_signal = defaultdict(list)
+    for link in net.iterfind("connection[@tl]"):
+        if int(link.attrib["linkIndex"]) >= 0:
+            by_signal[link.attrib["tl"]].append(link)
+    for logic in net.iter("tlLogic"):
+        links = by_signal[logic.attrib["id"]]
+        links.sort(key=lambda it: (it.attrib["from"].startswith(":"), int(it.attrib["linkIndex"])))
+        for phase in logic.iter("phase"):
+            phase.set("state", "".join(phase.attrib["state"][int(it.attrib["linkIndex"])] for it in links))
+        for light, link in enumerate(links):
+            link.set("linkIndex", str(light))
 
 
 def _run(name: str, *arguments: object) -> None:
