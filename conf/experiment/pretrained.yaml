@@ -7,7 +7,16 @@ defaults:
 
 init_from: shipped://any_city
 env: {movements: true, reward: root-delay}
-algo: {batch_size: 1440, epochs: 4, minibatches: 8, gamma: 0.9, gae_lambda: 0.7, entropy: 0.003, huber_delta: 1.0, lr: 3e-4}
+algo:
+  batch_size: 1440
+  epochs: 4
+  minibatches: 8
+  gamma: 0.9
+  gae_lambda: 0.7
+  entropy: 0.003
+  huber_delta: 1.0
+  critic_lr: 1.5e-3
+  lr: [[0, 1e-5], [5760, 5e-4], [72_000, 5e-5]] # low at first, since the critic starts anew
 cluster: {compile: false}
 stop: {env_steps: 72_000, seconds: 1200}
 eval: {at_start: true, every_env_steps: 18_000, selection_episodes: 3}

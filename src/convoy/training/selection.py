@@ -44,7 +44,7 @@ class Selection:
         with tempfile.TemporaryDirectory(prefix="convoy-") as scratch:
             engine.save_policy(policy := Path(scratch))
             episodes = self._played(policy)
-            result = self._evaluator.score(episodes) | {"greedy": progress.greedy}
+            result: dict[str, Any] = self._evaluator.score(episodes) | {"greedy": progress.greedy}
             result |= strength(
                 self._evaluator, Contender(policy, bool(config.eval.greedy)), self._opponents, self._seeds
             )

@@ -21,7 +21,7 @@ def describe(control: Control) -> dict[str, Any]:
     return {
         "rules": asdict(control.rules),
         "detector_meters": control.settings.detector_meters,
-        "quantities": control.observation.glossary,
+        "quantities": control.observation.explained(),
         "signals": {
             agent: _of_signal(slot, control.observation, control.choices[slot])
             for slot, agent in enumerate(control.agents)

@@ -3,7 +3,7 @@
 Its columns are the `QUANTITIES`, and then one for each action. Axes are those of `scenario/movements.py`.
 """
 
-from itertools import islice
+from typing import ClassVar
 
 import numpy as np
 from gymnasium import spaces
@@ -26,6 +26,7 @@ class MovementTable(Observation):
     """From every vehicle's place and next turn, or from `detectors` alone. It must be read at every decision."""
 
     low, high = -np.inf, np.inf
+    glossary: ClassVar[dict[str, str]] = QUANTITIES | {"action": "the colour that it has under that action"}
 
     def __init__(
         self, network: Network, plans: list[SignalPlan], detectors: DetectorsObservation | None, quantities: int
@@ -34,9 +35,6 @@ class MovementTable(Observation):
         super().__init__(network, rules.keep_order)
         self.movements = movements = Movements(network)
         self._detectors, self._decision, self._quantities = detectors, rules.decision, quantities
-        self.glossary = dict(islice(QUANTITIES.items(), quantities)) | {
-            "action": "the colour that it has under that action"
-        }
         self.shows_waits = quantities > COLUMNS["waited"]
         self._sightings = Sightings(
             network, movements, rules.decision, has_riders=quantities > COLUMNS["riders_queued"]
@@ -46,35 +44,39 @@ class MovementTable(Observation):
         self._by_green = np.concatenate([self._under_each_green(slot, plan) for slot, plan in enumerate(plans)])
         self._best = self._by_green[:, :, COLUMNS["colour"]].max(1)  # [M]
         self._road = np.unique(network.roads, return_inverse=True)[1]  # [L]
-        places = [
-            [plans[it.junction].place_of(light) for light in it.lights if light in plans[it.junction].served_lights]
-            for it in movements.all
-        ]
-        first = np.cumsum([0, *(len(plan.served_lights) for plan in plans)])
-        self._lights = Groups(
-            [[first[it.junction] + place for place in own] for it, own in zip(movements.all, places, strict=True)]
-        )
-        self._light_counts = np.maximum(list(map(len, places)), 1)  # [M]
+        self._lights = self._served_lights(plans)
         self._share = 1 / np.bincount(movements.source)[movements.source]  # [M]
-        constants = {
-            "is_crossing": movements.source >= len(network.lanes),
-            "speed_limit": self.movements.of_lanes(network.speed_limits) / 15,
-            "length": np.minimum(self.movements.of_lanes(network.lengths) / 100, 2),
-            "nearness": self.movements.of_lanes(np.minimum(100 / network.link_meters, 2)),
-            "lane_share": self._share,
-            "decision": np.array(rules.decision / 10),
-            "keep_order": np.array(rules.keep_order),
-            "detector_length": np.array(network.detector_meters / 100 * bool(detectors)),
-            "is_inner": movements.is_inner,
-            "is_cycle_lane": self.movements.of_lanes(network.is_cycle_lane),
-            "is_transit_lane": self.movements.of_lanes(network.is_transit_lane),
-        }
-        if detectors:
-            constants["is_blind"] = self.movements.of_lanes(detectors.is_blind)
-            constants["loop_meters"] = self.movements.of_lanes(detectors.loop_meters / 50)
-        for name, values in constants.items():
+        for name, values in self._constants().items():
             self._by_green[:, :, COLUMNS[name]] = values[..., None]
         self.begin(None)
+
+    def _constants(self) -> dict[str, np.ndarray]:
+        """Each is [M], or one number."""
+        network, movements, detectors = self.network, self.movements, self._detectors
+        constants = {
+            "is_crossing": movements.source >= len(network.lanes),
+            "speed_limit": movements.of_lanes(network.speed_limits) / 15,
+            "length": np.minimum(movements.of_lanes(network.lengths) / 100, 2),
+            "nearness": movements.of_lanes(np.minimum(100 / network.link_meters, 2)),
+            "lane_share": self._share,
+            "decision": np.array(self._decision / 10),
+            "keep_order": np.array(self._keep_order),
+            "detector_length": np.array(network.detector_meters / 100 * bool(detectors)),
+            "is_inner": movements.is_inner,
+            "is_cycle_lane": movements.of_lanes(network.is_cycle_lane),
+            "is_transit_lane": movements.of_lanes(network.is_transit_lane),
+        }
+        if detectors:
+            constants["is_blind"] = movements.of_lanes(detectors.is_blind)
+            constants["loop_meters"] = movements.of_lanes(detectors.loop_meters / 50)
+        return constants
+
+    def _served_lights(self, plans: list[SignalPlan]) -> Groups:
+        """From the K served lights of one signal after another, to [M]."""
+        every = [(slot, light) for slot, plan in enumerate(plans) for light in plan.served_lights.tolist()]
+        place = {pair: number for number, pair in enumerate(every)}
+        pairs = ([(it.junction, light) for light in it.lights] for it in self.movements.all)
+        return Groups([[place[pair] for pair in own if pair in place] for own in pairs])
 
     def begin(self, seed: int | None) -> None:
         if self._detectors:
@@ -106,7 +108,7 @@ class MovementTable(Observation):
         own["clock"] = np.minimum(signals.seconds_in_phase, LONGEST_SECONDS)[junction] / 30
         self._flow += (own["passed"] * VEHICLES / self._decision - self._flow) * min(self._decision / USUAL_SECONDS, 1)
         own["usual_flow"] = 10 * self._flow
-        own["is_held"] = self._lights.sum(np.concatenate(signals.to_hold)) / self._light_counts
+        own["is_held"] = self._lights.mean(np.concatenate(signals.to_hold))
         own["waited"] = np.minimum(self._lights.max(signals.waits_by_light()), LONGEST_SECONDS) / 60
         is_seen = self._quantities > COLUMNS["is_held"] or self.movements.of_lanes(signals.held_lanes) == 0
         for name, values in own.items():
@@ -116,6 +118,9 @@ class MovementTable(Observation):
     def entries(self, junction: int) -> Indices:
         columns = np.r_[: self._quantities, len(QUANTITIES) : len(QUANTITIES) + self._actions[junction]]
         return self.movements.of(junction)[:, None] * self._by_green.shape[-1] + columns
+
+    def explained(self) -> dict[str, str]:
+        return {name: it for name, it in self.glossary.items() if COLUMNS.get(name, 0) < self._quantities}
 
     def meanings(self, junction: int) -> list[Meaning]:
         """Of the rows."""

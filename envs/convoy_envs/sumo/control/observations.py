@@ -1,7 +1,6 @@
 """What a junction sees. Axes are those of `network.py`; F is the number of features of the whole network."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
@@ -29,7 +28,7 @@ class Observation(ABC):
     shows_waits = False
     low: ClassVar[float] = 0.0
     high: ClassVar[float]
-    glossary: Mapping[str, str]  # by quantity
+    glossary: ClassVar[dict[str, str]]  # by quantity
 
     def __init__(self, network: Network, keep_order: bool) -> None:
         self.network = network
@@ -38,6 +37,10 @@ class Observation(ABC):
         self._junction_count = len(network.junctions)
         self._lane_count = len(network.lanes)
         self._phase_count = int(network.phase_counts.sum())
+
+    def explained(self) -> dict[str, str]:
+        """Its quantities, with their meanings."""
+        return self.glossary
 
     @abstractmethod
     def features(self, traffic: Traffic, signals: Signals) -> Floats:

@@ -1,5 +1,7 @@
 """The quantities of the table of movements that need every vehicle's place and route. Axes are `movements.py`'s."""
 
+from typing import TypeAlias
+
 import numpy as np
 
 from convoy_envs.sumo.control.quantities import (
@@ -18,7 +20,7 @@ from convoy_envs.sumo.scenario.movements import NONE, STOP, Heading, Movements
 from convoy_envs.sumo.scenario.network import Floats, Network
 from convoy_envs.sumo.scenario.traffic import CAR_METERS, QUEUE_SPEED, Traffic
 
-Columns = dict[str, Floats]  # by name, [M]
+Columns: TypeAlias = dict[str, Floats]  # by name, [M]
 STEADY_QUEUE = 3  # vehicles near the line, which keep a green busy for a whole decision
 DISCHARGE_SECONDS = 60  # of busy green, over which its running mean forgets
 
@@ -60,7 +62,7 @@ class Sightings:
         np.minimum.at(first, movement, meters)
         np.minimum.at(rival, self._lane_mates[0], first[self._lane_mates[1]])
         slow, front, limit = speed < QUEUE_SPEED, meters < FRONT_METERS, self._limits[movement]
-        shares = {"queued": slow, "front": slow & front, "speed": front * speed / limit}
+        shares: dict[str, np.ndarray] = {"queued": slow, "front": slow & front, "speed": front * speed / limit}
         shares |= {"blocking": slow & heading.at_the_entry, "leading": front & (meters < rival[movement])}
         place = np.interp(meters / limit, (*DUE_SECONDS, 2 * DUE_SECONDS[-1]), np.arange(len(DUE_SECONDS) + 1))
         for index, seconds in enumerate(DUE_SECONDS):
@@ -121,7 +123,7 @@ class Sightings:
 
     def _sum(self, heading: Heading, values: np.ndarray) -> Floats:
         """From [V] to [M]."""
-        return np.bincount(heading.movement, values, len(self._fan))
+        return np.bincount(heading.movement, values, len(self._fan)).astype(np.float64, copy=False)
 
     def _stops_within(self, sumo: Sumo, vehicle: str, meters: float) -> bool:
         """Whether it is at a stop, or its next one is that near. SUMO names no lane for a stop on a whole edge."""

@@ -36,26 +36,15 @@ def grid(random: Generator, signals: int, widest: float, is_one_way: bool) -> La
     xs, ys = (_positions(random, count, shortest) for count in (columns, rows))
     layout, bend = Layout(), random.choice([0.0, 0.05, 0.08]) * min(np.diff(xs).min(), np.diff(ys).min())
     layout.signal_of = {name: name for column in names for name in column}
-    lines = {
-        f"{ROW}{row}": [
-            (f"west{row}", xs[0], y),
-            *zip([it[row] for it in names], xs[1:], [y] * columns, strict=False),
-            (f"east{row}", xs[-1], y),
-        ]
-        for row, y in enumerate(ys[1:-1])
-    } | {
-        f"{COLUMN}{column}": [
-            (f"south{column}", x, ys[0]),
-            *zip(names[column], [x] * rows, ys[1:], strict=False),
-            (f"north{column}", x, ys[-1]),
-        ]
-        for column, x in enumerate(xs[1:-1])
-    }
-    for number, (street, nodes) in enumerate(lines.items()):
-        layout.places |= {name: np.array([x, y]) + random.normal(0, bend, 2) for name, x, y in nodes}
-        along = [name for name, *_ in nodes]
+    at = [["", *(f"west{it}" for it in range(rows)), ""]]  # the nodes, by column and row, with the town's edges
+    at += [[f"south{column}", *own, f"north{column}"] for column, own in enumerate(names)]
+    at += [["", *(f"east{it}" for it in range(rows)), ""]]
+    lines = {f"{ROW}{row}": [(x, row + 1) for x in range(len(xs))] for row in range(rows)}
+    lines |= {f"{COLUMN}{column}": [(column + 1, y) for y in range(len(ys))] for column in range(columns)}
+    for number, (street, cells) in enumerate(lines.items()):
+        layout.places |= {at[x][y]: random.normal((xs[x], ys[y]), bend) for x, y in cells}
         for way in ((-1) ** number,) if is_one_way else (1, -1):
-            layout.roads |= dict.fromkeys(pairwise(along[::way]), street)
+            layout.roads |= dict.fromkeys(pairwise(at[x][y] for x, y in cells[::way]), street)
     return layout
 
 

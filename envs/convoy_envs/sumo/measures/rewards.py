@@ -135,8 +135,8 @@ class RootDelay(Reward):
         junction_of = dict(zip((*heading.names, *heading.far), junctions.tolist(), strict=True))
         # One that has passed since the last decision is still charged to the junction that held it up.
         owners, self._junction_of = junction_of | self._junction_of, junction_of
-        waiting = np.bincount(movements.junction, movements.count(heading.entering.values()))
-        waiting += self.network.crossings_at.sum(traffic.pedestrians)
+        entering = np.bincount(movements.junction, movements.count(heading.entering.values()))
+        waiting = entering + self.network.crossings_at.sum(traffic.pedestrians)
         cost = self._time_loss(traffic, owners) + waiting + self._hindrance(traffic) + self._crowding(heading, owners)
         return 1 - np.sqrt(1 + cost.clip(min=0))
 

@@ -82,7 +82,7 @@ class Movements:
         """From [L] to [M], with 0 for a crossing."""
         return np.concatenate([values, np.zeros(len(self._network.crossings))])[self.source]
 
-    def by_lane(self, values: Floats) -> Floats:
+    def by_lane(self, values: Floats | Flags) -> Floats:
         """From [M] to the sums [L]."""
         return np.bincount(self.source, values)[: len(self._network.lanes)].astype(float)
 
@@ -103,8 +103,8 @@ class Movements:
             onward = len(ahead) > 1 and ahead[1][2] - meters < FARTHEST_METERS and at_light(ahead[1][:2])
             names.append(name)
             rows.append((own, meters, onward[0], ahead[1][2] - meters) if onward else (own, meters, NONE, 0))
-        movement, away, then, between = np.array(rows, np.float64).reshape(-1, 4).T
-        movement, then = movement.astype(np.intp), then.astype(np.intp)
+        columns = np.array(rows, np.float64).reshape(-1, 4).T
+        (movement, then), (away, between) = columns[::2].astype(np.intp), columns[1::2]
         at_the_entry = away > self._network.link_meters[self.source[movement]] - BLOCKING_METERS
         known, pending = self._entering, sumo.simulation.getPendingVehicles()
         self._entering = {it: known[it] if it in known else self._first_on(sumo.vehicle.getRoute(it)) for it in pending}
