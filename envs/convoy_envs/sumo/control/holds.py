@@ -69,14 +69,13 @@ class Holding:
     def ask_for(self, gates: Iterable[Gate]) -> None:
         """Hold these lights red from now on, unless someone would wait too long, and release all others."""
         signals, self._asked = self._signals, defaultdict(dict)
-        for flags in (signals.held_lanes, *signals.to_hold):
-            flags[:] = False
+        signals.held_lanes[:] = False
         for slot, light, lanes, grace in gates:
             plan = signals.plans[slot]
             place = plan.place_of(light)
             if plan.may_hold(place, signals.red_for(slot)[place], signals.waited(slot, light)):
                 self._asked[slot][light] = grace
-                signals.held_lanes[lanes] = signals.to_hold[slot][place] = True
+                signals.held_lanes[lanes] = True
 
     def hold(self, now: int) -> None:
         """Called before a decision's changes start. A light whose green has been promised gets it first."""

@@ -19,7 +19,7 @@ from convoy_envs.sumo.scenario.network import Floats, Groups, Indices, Network
 from convoy_envs.sumo.scenario.traffic import Traffic
 
 MOST_COUNTED = 30  # vehicles; a loop that miscounts must not pile up a queue for ever
-BEYOND_THE_LANE = ("clock", "inside", "exit_load", "exit_jam")
+SEEN_WHILE_HELD = ("clock", "bound", "inside", "exit_load", "exit_jam", "is_held", "waited")
 
 
 class MovementTable(Observation):
@@ -108,11 +108,10 @@ class MovementTable(Observation):
         own["clock"] = np.minimum(signals.seconds_in_phase, LONGEST_SECONDS)[junction] / 30
         self._flow += (own["passed"] * VEHICLES / self._decision - self._flow) * min(self._decision / USUAL_SECONDS, 1)
         own["usual_flow"] = 10 * self._flow
-        own["is_held"] = self._lights.mean(np.concatenate(signals.to_hold))
+        own["is_held"] = self.movements.of_lanes(signals.held_lanes)
         own["waited"] = np.minimum(self._lights.max(signals.waits_by_light()), LONGEST_SECONDS) / 60
-        is_seen = self._quantities > COLUMNS["is_held"] or self.movements.of_lanes(signals.held_lanes) == 0
         for name, values in own.items():
-            table[:, COLUMNS[name]] = values if name in BEYOND_THE_LANE else values * is_seen
+            table[:, COLUMNS[name]] = values if name in SEEN_WHILE_HELD else values * (1 - own["is_held"])
         return table.ravel()
 
     def entries(self, junction: int) -> Indices:

@@ -21,7 +21,7 @@ SIGNAL_GLOSSARY = {
 class Observation(ABC):
     """Computes one vector for the whole network, from which each junction takes its own entries.
 
-    Unless it says which lanes are held, they look empty, so that no policy wastes a green on it.
+    A lane that is held looks empty, so that no policy wastes a green on it.
     """
 
     needs_detectors: ClassVar[bool] = False

@@ -51,13 +51,13 @@ QUANTITIES = {
     "exit_load": f"the mean over the lanes that it leads to of vehicles x {CAR_METERS} m / their length, or 50 m",
     "exit_jam": f"the most over those lanes of standing vehicles x {CAR_METERS} m / their length",
     "pressure": "vehicles on its lane less those on each lane that it leads to, summed, / 20",
-    # A table of 35 quantities ends here. Its counts are weighted by env.priority, and a held lane looks empty in it.
+    # A table of 35 quantities ends here. It has no riders, so its counts are weighted by env.priority.
     "commitment": "the least seconds / 30 for which a change that gives or takes its best colour must then stand",
     "bound": "seconds / 30 until the signal may change again",
     "is_inner": "1 if its traffic has already passed a light of the same signal",
     "is_cycle_lane": "1 if its lane is for bicycles alone",
     "is_transit_lane": "1 if its lane is for buses or trams, and not for cars",
-    "is_held": "the share of its lights that gating holds, or is about to",
+    "is_held": "1 while gating holds its lane, which then looks empty",
     "waited": "minutes for which someone has waited for its green",
     "passed": "the vehicles that have crossed its line, or come onto its lane's loop, since the last decision",
     "usual_flow": f"a running mean of those, over about {USUAL_SECONDS:g} s, in vehicles every 10 s",

@@ -39,7 +39,7 @@ class Calls(NamedTuple):
 class Signals:
     """The N controlled signals. They run the network's own programs until the first `switch_to`.
 
-    Before each decision, `on_program`, `first_served`, `held_lanes` and `to_hold` may be set.
+    Before each decision, `on_program`, `first_served` and `held_lanes` may be set.
     """
 
     def __init__(self, simulation: Clock, plans: Sequence[SignalPlan], network: Network) -> None:
@@ -50,7 +50,6 @@ class Signals:
         self.on_program = np.zeros(len(plans), bool)  # [N] it follows its own program, whatever is wanted
         self.first_served: dict[int, int] = {}  # by slot, a light that gets its best green as soon as it may
         self.held_lanes = np.zeros(len(network.lanes), bool)  # [L] one of its lights is to stay red
-        self.to_hold = [np.zeros(plan.serves.shape[1], bool) for plan in plans]  # N x [K] those lights
         self._switched_at = np.full(len(plans), now)  # [N]
         self._green_at = np.full(len(plans), now)  # [N]
         self._free_at = now + np.array([plan.first_green for plan in plans])  # [N]

@@ -33,10 +33,6 @@ class Groups:
     def sum(self, values: NDArray[Any]) -> Floats:
         return self.by_list(values[self.flat])
 
-    def mean(self, values: NDArray[Any]) -> Floats:
-        """0 for an empty list."""
-        return self.sum(values) / np.maximum(self.by_list(np.ones(len(self.flat))), 1)
-
     def by_list(self, values: NDArray[Any]) -> Floats:
         """The sums of values that are in the order of `flat`."""
         return np.bincount(self._owner, values, len(self.members)).astype(np.float64, copy=False)
