@@ -142,6 +142,8 @@ def test_a_policy_for_the_shorter_table_of_movements_acts_the_same_when_a_run_st
     origin, expected = copy_of(3, "any_junction", tmp_path)
     wider = ["model.encoder.units=11", "algo.lr=0", "stop.iterations=1"]
     train(heir := tmp_path / "heir", *expected["command"], f"init_from={origin}", *wider)
+    with pytest.raises(convoy.Refusal, match=r"Set env\.movement_quantities=35"):
+        convoy.load(origin).saved.move_to(convoy.load(heir).saved.spec)
     old, new = (convoy.load(it) for it in (origin, heir))
     table = np.random.default_rng(0).exponential(size=(9, 59 + 4)).astype(np.float32)
     table[:, [0, -4, -3, -2, -1]] = np.random.default_rng(0).integers(1, 4, (9, 5))

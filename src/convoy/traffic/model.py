@@ -89,6 +89,12 @@ class PhaseScorer(Actor):
             raise Refusal("PhaseScorer needs model=any_junction's encoder, and model.normalise_observations=false.")
         self.quantities = encoder.quantities
         actions = (policy.observation_space.shape or ())[1] - self.quantities
+        if len(policy.choices) == 1 and policy.choices != (actions,):
+            raise Refusal(
+                f"The policy reads {self.quantities} quantities of each movement, and this table has "
+                f"{self.quantities + actions - policy.choices[0]}. Set env.movement_quantities={self.quantities}, "
+                "and use no wrapper that changes the spaces."
+            )
         if policy.choices != (actions,) or type(self.head) not in INDEPENDENT_HEADS:
             raise Refusal(
                 f"model={model.name} lets each signal choose by itself among the {actions} actions of its table. "

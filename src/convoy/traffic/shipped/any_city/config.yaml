@@ -1,13 +1,14 @@
-format: 3
-first_format: 3
+format: 4
+first_format: 4
 mode: train
 seed: 10
 run_dir: null
 init_from: null
+dataset: null
 force: false
+trust: false
 shared_reward: false
 use_tuned: true
-tuned_edition: 4
 runs: null
 group_by: null
 env:
@@ -21,6 +22,7 @@ env:
   - greedy
   - max_pressure
   - max_pressure_queues
+  - gated_max_pressure
   view: null
   map: generated
   sumocfg: null
@@ -36,16 +38,20 @@ env:
   generated_rules:
     decision_seconds:
     - 5
+    - 5
     - 10
     own_clearance:
+    - true
     - true
     - false
     yellow_seconds:
     - null
     - null
+    - null
     - 2
     - 3
     max_wait_seconds:
+    - auto
     - auto
     - null
     keep_order:
@@ -67,13 +73,14 @@ env:
     - 100
     detector_faults:
     - 0
-    - 0.1
+    - 0
     - 0.1
     - 0.2
   observation: auto
   movements: true
+  movement_quantities: 59
   reward: root-delay
-  priority: null
+  priority: auto
   detector_meters: 100
   detector_faults: 0.0
   approach_meters: 100
@@ -91,9 +98,9 @@ env:
   max_wait_seconds: auto
   rules_file: null
   whole_stages: true
-  gating: true # this and the next key were added after training
-  fallback_seconds: 90
   keep_order: false
+  gating: true
+  fallback_seconds: 90
   gui: false
 wrappers:
   name: none
@@ -107,22 +114,28 @@ algo:
   name: ppo
   _target_: convoy.algorithms.on_policy.ppo.PPO
   _schema_: convoy.config.algorithms.PPOConfig
-  batch_size: 1800
+  batch_size: 2400
   reward: own
   sequence_length: 16
   gamma: 0.9
   lr:
   - - 0.0
     - 0.0015
-  - - 162000.0
+  - - 240000.0
+    - 0.0008
+  - - 816000.0
     - 3.0e-05
   max_grad_norm: 0.5
   max_bad_updates: 20
+  adam_epsilon: 1.0e-05
+  whole_episodes: false
+  standardise_rewards: false
   lag: 0
+  shaping: null
   head: null
   loss:
     _target_: convoy.algorithms.on_policy.ppo_loss.ClippedLoss
-  epochs: 5
+  epochs: 3
   minibatches: 12
   gae_lambda: 0.7
   normalise_values: true
@@ -130,11 +143,18 @@ algo:
     _target_: convoy.models.critics.LocalCritic
   pull: 0.0
   reference_steps: 200000
+  n_steps: null
+  normalise_advantages: true
+  critic_lr: null
+  target_rate: null
+  target_period: 1
   entropy:
   - - 0.0
     - 0.02
-  - - 162000.0
-    - 0.003
+  - - 240000.0
+    - 0.008
+  - - 816000.0
+    - 0.002
   value_weight: 0.5
   huber_delta: 1.0
   clip: 0.2
@@ -150,11 +170,13 @@ model:
   normalise_observations: false
   encoder:
     _target_: convoy.traffic.model.MovementEncoder
-    quantities: 35
-    units: 48
+    quantities: 59
+    units: 64
   policy:
     _target_: convoy.traffic.model.PhaseScorer
   layer_norm: false
+  init: orthogonal
+  last_action: false
   communication: null
 opponents:
   name: self
@@ -164,7 +186,7 @@ opponents:
   every_env_steps: 100000
 cluster:
   name: local
-  runners: 0
+  runners: 2
   learners: 0
   threads: 1
   device: cpu
@@ -177,8 +199,8 @@ search:
   name: default
   trials: 24
   parallel: null
-  metric: train/return
-  goal: max
+  metric: null
+  goal: null
   window: 5
   grace: 0.1
   reduction: 3.0
@@ -193,7 +215,7 @@ search:
       - 0.95
       - 0.99
 stop:
-  env_steps: 162000
+  env_steps: 816000
   seconds: null
   iterations: null
   return: null
@@ -203,9 +225,11 @@ eval:
   greedy: true
   opponents: null
   every_env_steps: null
+  at_start: false
   selection_episodes: 2
-  max_steps: 10000
+  max_steps: auto
   checkpoint: best
+  record: false
   video: false
   video_format: gif
   video_fps: 15
@@ -214,10 +238,15 @@ report:
   metric: null
   goal: null
   labels: {}
+  scores: []
+  width: two_columns
+  panels:
+  - steps
+  - seconds
 checkpoint:
   seconds: 120.0
   keep: 3
-  keep_every: null
+  keep_every: 48000
   metric: delay
   goal: min
   replay: true
@@ -232,5 +261,4 @@ wandb:
   group: null
   tags: []
   log_checkpoint: false
-  trust_pickles: false
 callbacks: {}
