@@ -28,8 +28,8 @@ algo:
   gamma: 0.9
   gae_lambda: 0.7
   huber_delta: 1.0
-  lr: [[0, 1.5e-3], [240_000, 8e-4], [816_000, 3e-5]]
-  entropy: [[0, 0.02], [240_000, 0.008], [816_000, 0.002]]
+  lr: [[0, 1.5e-3], [240_000, 8e-4], [720_000, 3e-5]]
+  entropy: [[0, 0.02], [240_000, 0.008], [720_000, 0.002]]
 cluster: {compile: false}
-stop: {env_steps: 816_000, seconds: null}
+stop: {env_steps: 720_000, seconds: null}
 eval: {every_env_steps: null}
