@@ -37,6 +37,7 @@ BASELINES = (
     "max_pressure_queues",
     "gated_max_pressure",
 )
+USUAL = tuple(it for it in BASELINES if it != "random")
 DETECTORS = ("env.observation=detectors", "env.detector_faults=0.1")
 SEEING = ("movements", "movement_quantities", "priority")  # the keys that a policy brings with it
 BELOW_CAPACITY = (LOADS[0], 1.0)
@@ -93,6 +94,7 @@ def remembered(folder, who, network, seed, overrides, loads):
 class Trial:
     def __init__(self, pool, options):
         self.pool, self.options, self.policy = pool, options, options.policy
+        self.controllers = [it for it in options.against if it != "webster"]  # a plan is made only for the cities
 
     def episodes(self, who, network, count, *keys, loads=(LOADS,)):
         """The `loads` of generated towns take turns."""
@@ -119,7 +121,7 @@ class Trial:
     def on_maps(self):
         ratios = []
         for name in self.options.maps:
-            theirs = {who: self.means(who, name)["delay"] for who in self.options.against}
+            theirs = {who: self.means(who, name)["delay"] for who in self.controllers}
             ours, detected = (self.means(self.policy, name, *keys)["delay"] for keys in ((), DETECTORS))
             ratios.append(ours / theirs[best := min(theirs, key=theirs.get)])
             print(
@@ -130,7 +132,7 @@ class Trial:
         print(f"Geometric mean of the ratios: {geometric_mean(ratios):.3f}")
 
     def on_towns(self):
-        baselines, count = self.options.against, self.options.towns
+        baselines, count = self.controllers, self.options.towns
         by_who = [self.episodes(who, "generated", count, loads=TOWN_LOADS) for who in (*baselines, self.policy)]
         delay, locked = (np.array([[it[key] for it in row] for row in by_who]) for key in ("person_delay", "locked"))
         ratios = delay[-1] / delay[:-1].min(0)
@@ -157,7 +159,7 @@ def main():
     parser.add_argument("--large", type=int, default=400, help="signals of a town on which the policy is timed, or 0")
     parser.add_argument("--seed", type=int, default=0, help="of the run whose final evaluation's seeds are played")
     parser.add_argument("--overrides", nargs="*", default=[], help="such as env.keep_order=true")
-    parser.add_argument("--against", nargs="+", choices=BASELINES, default=BASELINES, help="with fixed and actuated")
+    parser.add_argument("--against", nargs="+", choices=BASELINES, default=USUAL, help="with fixed and actuated")
     parser.add_argument("--baselines", type=Path, help="a folder that keeps the baselines' results")
     parser.add_argument("--processes", type=int, default=2)
     options = parser.parse_args()

@@ -1,4 +1,4 @@
-"""Makes the best checkpoint of a run the policy that ships with Convoy: python benchmarks/ship_policy.py RUN_DIR"""
+"""Makes a checkpoint, or a run's best, the policy that ships with Convoy: python benchmarks/ship_policy.py FOLDER"""
 
 import shutil
 import sys
@@ -12,11 +12,11 @@ from convoy.runs.checkpoints import checkpoint_in
 SHIPPED = Path(convoy.__file__).parent / "traffic/shipped/any_city"
 
 
-def main(run_dir):
-    checkpoint = checkpoint_in(run_dir, "RUN_DIR").folder
+def main(folder):
+    checkpoint = checkpoint_in(folder, "FOLDER").folder
     shutil.rmtree(SHIPPED / "checkpoints", ignore_errors=True)
     shutil.copytree(checkpoint, SHIPPED / "checkpoints" / checkpoint.name, ignore=shutil.ignore_patterns("learner*"))
-    config = yaml.safe_load((run_dir / "config.yaml").read_bytes()) | {"run_dir": None}
+    config = yaml.safe_load((checkpoint.parents[1] / "config.yaml").read_bytes()) | {"run_dir": None, "force": False}
     (SHIPPED / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
     print(f"Now bring {SHIPPED / 'README.md'} up to date, with the figures of benchmarks/any_city.py.")
 

@@ -123,7 +123,7 @@ algo:
     - 0.0015
   - - 240000.0
     - 0.0008
-  - - 816000.0
+  - - 720000.0
     - 3.0e-05
   max_grad_norm: 0.5
   max_bad_updates: 20
@@ -153,7 +153,7 @@ algo:
     - 0.02
   - - 240000.0
     - 0.008
-  - - 816000.0
+  - - 720000.0
     - 0.002
   value_weight: 0.5
   huber_delta: 1.0
@@ -186,7 +186,7 @@ opponents:
   every_env_steps: 100000
 cluster:
   name: local
-  runners: 2
+  runners: 0
   learners: 0
   threads: 1
   device: cpu
@@ -215,7 +215,7 @@ search:
       - 0.95
       - 0.99
 stop:
-  env_steps: 816000
+  env_steps: 720000
   seconds: null
   iterations: null
   return: null
