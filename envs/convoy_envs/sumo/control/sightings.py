@@ -114,7 +114,7 @@ class Sightings:
         shares = {"behind": stays & near, "coming_queued": ~stays & slow}
         shares["coming"] = ~stays & ~slow & (heading.meters + gap < COMING_METERS)
         own = {name: np.bincount(onward.clip(0), it * goes_on, size) / VEHICLES for name, it in shares.items()}
-        queue = self._movements.of_lanes(self._movements.by_lane(self._sum(heading, slow * counts)))[onward]
+        queue = self._movements.on_its_lane(self._sum(heading, slow * counts))[onward]
         jam = np.minimum(queue * CAR_METERS / np.maximum(gap, CAR_METERS), 1)
         own["onward_jam"] = self._sum(heading, near * goes_on * jam) / np.maximum(self._sum(heading, near), 1)
         red = (colours[onward] == STOP) * np.maximum(1 - gap / COMING_METERS, 0)

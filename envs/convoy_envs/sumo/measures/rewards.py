@@ -54,13 +54,9 @@ class Delay(TimeLoss):
     MOST_BACKLOG = np.inf  # vehicles that count for one edge
 
     def __call__(self, traffic: Traffic) -> Floats:
-        return super().__call__(traffic) - _backlog(traffic, self.network, self.MOST_BACKLOG)
-
-
-def _backlog(traffic: Traffic, network: Network, most: float = np.inf) -> Floats:
-    """[N] the vehicles that wait to enter a junction's approaches, up to `most` for each edge."""
-    pending = traffic.sumo.edge.getPendingVehicles
-    return np.array([sum(min(len(pending(edge)), most) for edge in edges) for edges in network.approach_edges])
+        pending, most = traffic.sumo.edge.getPendingVehicles, self.MOST_BACKLOG
+        backlog = [sum(min(len(pending(edge)), most) for edge in edges) for edges in self.network.approach_edges]  # [N]
+        return super().__call__(traffic) - backlog
 
 
 class Spillback(Delay):
@@ -162,7 +158,7 @@ class RootDelay(Reward):
     def _crowding(self, heading: Heading, owners: dict[str, int]) -> Floats:
         """[N]"""
         movements, slow = self._movements, heading.speed < QUEUE_SPEED
-        queue = movements.of_lanes(movements.by_lane(movements.count(heading.movement[slow])))  # [M] of its lane
+        queue = movements.on_its_lane(movements.count(heading.movement[slow]))  # [M]
         crowding = self._counts * ((queue * self._share).clip(self.HARMLESS, 1) - self.HARMLESS)  # [M]
         owner = np.array([owners[name] for name in heading.names], np.intp)  # [V]
         weight = np.where(owner == movements.junction[heading.movement], self.IN_A_CROWD * slow, self.MOVED)

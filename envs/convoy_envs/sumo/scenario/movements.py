@@ -86,9 +86,14 @@ class Movements:
         """From [M] to the sums [L]."""
         return np.bincount(self.source, values)[: len(self._network.lanes)].astype(float)
 
+    def on_its_lane(self, values: Floats) -> Floats:
+        """[M] each movement gets the sum over its whole lane."""
+        return self.of_lanes(self.by_lane(values))
+
     def count(self, movements: Iterable[int]) -> Floats:
         """[M] how often each occurs."""
-        return np.bincount(np.fromiter(movements, np.intp) - NONE, minlength=len(self.all) - NONE)[-NONE:].astype(float)
+        numbers = np.fromiter(movements, np.intp)
+        return np.bincount(numbers[numbers != NONE], minlength=len(self.all)).astype(float)
 
     def heading(self, sumo: Sumo) -> Heading:
         names, rows, far = [], [], {}
