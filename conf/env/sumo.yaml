@@ -18,7 +18,7 @@ generated_rules: null # for keys below, lists of values; each training episode o
 
 observation: auto # junction on your own network, approaches on the maps; or detectors, or sumo-rl
 movements: false # true makes it a table of movements, for model=any_junction; several networks always have that
-movement_quantities: 59 # in each row of that table; or 35, for the first ones alone
+movement_quantities: 62 # in each row of that table; or 35, for the first ones alone
 reward: time-loss # or delay, spillback, root-delay; or sumo-rl's queue, pressure, average-speed, diff-waiting-time
 priority: auto # what a vehicle counts for: people, occupancy, weights by class such as {bus: 20}, or null for 1; auto is people, or null on the maps
 detector_meters: 50 # how far before the stop line a vehicle counts as near; the length of generated detectors

@@ -18,18 +18,19 @@ env:
     yellow_seconds: [null, null, null, 2, 3]
     max_wait_seconds: [auto, auto, null]
     keep_order: [false, false, false, false, false, false, true]
-    observation: [auto, auto, detectors]
+    observation: [auto, auto, auto, detectors, detectors]
     detector_meters: [50, 70, 100, 100]
     detector_faults: [0, 0, 0.1, 0.2]
 algo:
-  batch_size: 2400 # about eight towns
+  batch_size: 3600 # about twelve towns
+  lag: 1
   epochs: 3
-  minibatches: 12
-  gamma: 0.9
-  gae_lambda: 0.7
+  minibatches: 18
+  gamma: 0.93
+  gae_lambda: 0.75
   huber_delta: 1.0
-  lr: [[0, 1.5e-3], [240_000, 8e-4], [720_000, 3e-5]]
-  entropy: [[0, 0.02], [240_000, 0.008], [720_000, 0.002]]
+  lr: [[0, 2e-3], [300_000, 1e-3], [1_080_000, 3e-5]]
+  entropy: [[0, 0.05], [300_000, 0.035], [1_080_000, 0.008]] # with less, it soon stops exploring
 cluster: {compile: false}
-stop: {env_steps: 720_000, seconds: null}
+stop: {env_steps: 1_080_000, seconds: null}
 eval: {every_env_steps: null}

@@ -6,7 +6,7 @@ agent_id: false
 normalise_observations: false
 encoder:
   _target_: convoy.traffic.model.MovementEncoder
-  quantities: ${oc.select:env.movement_quantities,59} # the table's columns before those of the actions
+  quantities: ${oc.select:env.movement_quantities,62} # the table's columns before those of the actions
   units: 64 # for each movement
 policy:
   _target_: convoy.traffic.model.PhaseScorer

@@ -59,10 +59,10 @@ def test_neighbours_come_in_through_the_graph_model():
     assert (scores(actor, changed) != scores(actor, table)).any(-1).tolist() == [True, True, False]
 
 
-def test_a_step_weighs_the_same_in_a_large_jammed_episode_and_in_a_small_quiet_one():
+def test_a_step_adds_the_same_variance_in_a_large_jammed_episode_and_in_a_small_quiet_one():
     advantage = torch.tensor([[300.0, -400.0], [0.0, 0.0], [0.1, 9.0], [-0.1, 9.0]])[:, None]
     real = torch.tensor([[1, 1], [1, 1], [1, 0], [1, 0]]).bool()[:, None]
     episode_end = torch.tensor([False, True, False, False])[:, None]
     # The root mean squares are 250 and 0.1, and the first episode has two agents.
-    expected = torch.tensor([[0.6, -0.8], [0, 0], [1, 0], [-1, 0]])
+    expected = torch.tensor([[1.2 / 2**0.5, -1.6 / 2**0.5], [0, 0], [1, 0], [-1, 0]])
     torch.testing.assert_close(balanced(advantage, real, episode_end)[:, 0], expected)

@@ -145,9 +145,9 @@ def test_a_policy_for_the_shorter_table_of_movements_acts_the_same_when_a_run_st
     with pytest.raises(convoy.Refusal, match=r"Set env\.movement_quantities=35"):
         convoy.load(origin).saved.move_to(convoy.load(heir).saved.spec)
     old, new = (convoy.load(it) for it in (origin, heir))
-    table = np.random.default_rng(0).exponential(size=(9, 59 + 4)).astype(np.float32)
+    table = np.random.default_rng(0).exponential(size=(9, 62 + 4)).astype(np.float32)
     table[:, [0, -4, -3, -2, -1]] = np.random.default_rng(0).integers(1, 4, (9, 5))
-    shorter = np.delete(table, slice(35, 59), axis=1)
+    shorter = np.delete(table, slice(35, 62), axis=1)
     assert new.probabilities({0: table})[0] == pytest.approx(old.probabilities({0: shorter})[0], rel=1e-6)
 
 

@@ -30,7 +30,7 @@ class TrafficEpisode:
         self._control = control = site.control
         demand = site.demands.draw(seed)
         self._start(demand, evaluating, gui)
-        self._reward = REWARDS[site.settings.reward](control.network)
+        self._reward = REWARDS[site.settings.reward](control.movements)
         self._lockup = None if evaluating else site.settings.lockup_seconds
         self._begin, window = simulation.time, demand.window
         self._end = simulation.time + (window.evaluation if evaluating else window.training)

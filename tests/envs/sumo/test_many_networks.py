@@ -13,6 +13,7 @@ from convoy.planning.plan import env_factory_of
 from convoy.seeds import Stream, episode_seeds
 from convoy_envs.refusal import Refusal
 from convoy_envs.sumo import generate
+from convoy_envs.sumo.generated.programs import time_programs
 
 
 def contents(sumocfg):
@@ -68,6 +69,20 @@ def test_towns_vary_as_the_manual_says(tmp_path):
     expected |= {"inner lights", "short link", "long link", "side street", "left-hand", "least greens"}
     assert not expected - set.union(*towns)
     assert not {"bus", "pedestrian", "loops", "left-hand", "inner lights"} & set.intersection(*towns)
+
+
+@pytest.mark.parametrize(("along", "across", "expected"), [(0.2, 0.1, [34, 17]), (0.06, 0.3, [18, 96])])
+def test_a_program_is_timed_by_websters_formula(along, across, expected, town):
+    """A lane passes 0.4 cars a second, and a fiftieth of that at red. Each share gets 0.01 more, and 6 s are lost.
+
+    So the shares are 0.505 and 0.25 of a cycle of 57 s; or 0.145 and 0.757, whose cycle is cut to 120 s.
+    """
+    net = readNet(str(file := town.crossroads("--no-turnarounds")), withPrograms=True)
+    ways = {("top0A0", "A0bottom0"): along, ("left0A0", "A0right0"): across}
+    flows = {net.getEdge(start).getConnections(net.getEdge(end))[0]: flow for (start, end), flow in ways.items()}
+    time_programs(file, net, flows, np.random.default_rng(0), error=0)
+    durations = [int(it.get("duration")) for it in ElementTree.parse(file).iter("phase")]
+    assert durations == [expected[0], 3, expected[1], 3]
 
 
 def test_a_limit_on_green_meets_no_town_that_cannot_keep_it(make_env, tmp_path):

@@ -54,8 +54,20 @@ def test_detectors_know_the_lane_and_not_the_turn(town, make_env):
     env = make_env(**cars(town, *["right"] * 6), **PLAIN, observation="detectors", detector_meters=28)
     _, rows = after(env, 12)
     assert [3 * rows[name]["queued"] for name in (AHEAD, LEFT)] == pytest.approx([2, 2])  # four are on the detector
-    beyond_detectors = [*QUANTITIES][COLUMNS["front"] : COLUMNS["commitment"]] + [*QUANTITIES][COLUMNS["discharge"] :]
+    stretches = [("front", "commitment"), ("discharge", "planned_share")]
+    beyond_detectors = [name for first, end in stretches for name in [*QUANTITIES][COLUMNS[first] : COLUMNS[end]]]
     assert not any(row[name] for row in rows.values() for name in beyond_detectors)
+
+
+@pytest.mark.parametrize("observation", ["auto", "detectors"])
+def test_the_table_compares_the_greens_with_the_junctions_own_program(observation, town, make_env):
+    """The program gives each road 42 s of a cycle of 90 s. Here the first has had a whole minute."""
+    _, rows = after(make_env(**cars(town, "right"), **PLAIN, observation=observation), 12)
+    share, remembered = 42 / 90, 1 - (1 - 5 / 240) ** 12
+    assert [row["planned_share"] for row in rows.values()] == pytest.approx([share] * 8)
+    assert [row["overdue"] for row in rows.values()] == pytest.approx([(60 - 42) / 30] * 8)
+    owed = [row["owed"] / 4 for name, row in rows.items() if name in (AHEAD, ("top0A0_0", "A0right0_0"))]
+    assert sorted(owed) == pytest.approx([(share - 1) * remembered, share * remembered], abs=0.01)
 
 
 def bus(stop="", **keys):
@@ -114,7 +126,7 @@ def test_the_whole_queue_is_charged_however_long_and_wherever_it_waits(town, mak
     step, rows = after(env, 58, action=red)
     (row,) = (row for name, row in rows.items() if row["queued"])
     assert 3 * row["queued"] + 20 * row["beyond"] == pytest.approx(80)
-    crowded = 2 * 3 * row["queued"] * 0.75 / 4  # a full road with no signal behind it
+    crowded = 2 * 3 * row["queued"] * 0.75 * 0.6  # a full road with no signal behind it
     assert step.reward.item() == pytest.approx(1 - np.sqrt(1 + 80 + crowded + 3 * (row["stalled"] - 1)), rel=1e-3)
 
 

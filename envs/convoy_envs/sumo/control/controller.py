@@ -22,6 +22,7 @@ from convoy_envs.sumo.control.signals import Clock, Signals
 from convoy_envs.sumo.scenario.areas import Areas
 from convoy_envs.sumo.scenario.junctions import choose_junctions
 from convoy_envs.sumo.scenario.library import Sumo
+from convoy_envs.sumo.scenario.movements import Movements
 from convoy_envs.sumo.scenario.network import Network
 from convoy_envs.sumo.scenario.roads import Roads
 from convoy_envs.sumo.scenario.traffic import Traffic
@@ -38,6 +39,7 @@ class Control:
         junctions, self.notes = choose_junctions(sumo, roads, settings.signals, whole_stages)
         self.agents = [junction.id for junction in junctions]
         self.network = Network(sumo, roads, junctions, settings.approach_meters, settings.detector_meters)
+        self.movements = Movements(self.network)
         overrides = read_rules(settings.rules_file, self.agents)
         self.plans = [SignalPlan(junction, self.rules, overrides.get(junction.id, ())) for junction in junctions]
         self.choices = [(ExtendOrAdvance if settings.keep_order else PickGreen)(plan) for plan in self.plans]
@@ -65,11 +67,12 @@ class Control:
         )
 
     def traffic(self, sumo: Sumo) -> Traffic:
-        return Traffic(sumo, self.network, self._weights, by_vehicle=self.settings.own_network)
+        return Traffic(sumo, self.movements, self._weights, by_vehicle=self.settings.own_network)
 
     def begin(self, simulation: Clock, seed: int | None) -> Signals:
         """Take over the signals of a simulation that has just started."""
         self._weights = self.settings.weights()
+        self.movements.begin()
         self.observation.begin(seed)
         self._gating.begin()
         if self._fallback:
@@ -129,7 +132,7 @@ class Control:
         if settings.movements:
             if name not in ("auto", "detectors"):
                 raise Refusal(f"env.observation={name} has no form by movement. Use auto or detectors.")
-            return MovementTable(self.network, self.plans, detectors, settings.movement_quantities)
+            return MovementTable(self.movements, self.plans, detectors, settings.movement_quantities)
         if detectors:
             return detectors
         usual: ObservationName = "junction" if settings.own_network else "approaches"

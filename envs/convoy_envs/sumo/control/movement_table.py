@@ -14,12 +14,12 @@ from convoy_envs.sumo.control.plans import SignalPlan
 from convoy_envs.sumo.control.quantities import COLUMNS, DISCHARGE, LONGEST_SECONDS, QUANTITIES, USUAL_SECONDS, VEHICLES
 from convoy_envs.sumo.control.sightings import Sightings
 from convoy_envs.sumo.control.signals import Calls, Signals
-from convoy_envs.sumo.scenario.movements import STOP, Movements
-from convoy_envs.sumo.scenario.network import Floats, Groups, Indices, Network
+from convoy_envs.sumo.scenario.movements import COLOURS, STOP, Movement, Movements
+from convoy_envs.sumo.scenario.network import Floats, Groups, Indices
 from convoy_envs.sumo.scenario.traffic import Traffic
 
 MOST_COUNTED = 30  # vehicles; a loop that miscounts must not pile up a queue for ever
-SEEN_WHILE_HELD = ("clock", "bound", "inside", "exit_load", "exit_jam", "is_held", "waited")
+SEEN_WHILE_HELD = ("clock", "overdue", "bound", "inside", "exit_load", "exit_jam", "is_held", "waited")
 
 
 class MovementTable(Observation):
@@ -29,16 +29,14 @@ class MovementTable(Observation):
     glossary: ClassVar[dict[str, str]] = QUANTITIES | {"action": "the colour that it has under that action"}
 
     def __init__(
-        self, network: Network, plans: list[SignalPlan], detectors: DetectorsObservation | None, quantities: int
+        self, movements: Movements, plans: list[SignalPlan], detectors: DetectorsObservation | None, quantities: int
     ) -> None:
-        rules = plans[0].rules
+        rules, network = plans[0].rules, movements.network
         super().__init__(network, rules.keep_order)
-        self.movements = movements = Movements(network)
+        self.movements = movements
         self._detectors, self._decision, self._quantities = detectors, rules.decision, quantities
         self.shows_waits = quantities > COLUMNS["waited"]
-        self._sightings = Sightings(
-            network, movements, rules.decision, has_riders=quantities > COLUMNS["riders_queued"]
-        )
+        self._sightings = Sightings(movements, rules.decision, has_riders=quantities > COLUMNS["riders_queued"])
         self.notes = detectors.notes if detectors else []
         self._actions = np.full(len(plans), 2) if rules.keep_order else network.phase_counts  # [N]
         self._by_green = np.concatenate([self._under_each_green(slot, plan) for slot, plan in enumerate(plans)])
@@ -46,6 +44,10 @@ class MovementTable(Observation):
         self._road = np.unique(network.roads, return_inverse=True)[1]  # [L]
         self._lights = self._served_lights(plans)
         self._share = 1 / np.bincount(movements.source)[movements.source]  # [M]
+        self._planned_greens = np.array(
+            [it.green.planned for plan in plans for it in plan.junction.program.stages]
+        )  # [P]
+        self._planned_share = np.array(list(map(self._share_of_the_cycle, movements.all)))  # [M]
         for name, values in self._constants().items():
             self._by_green[:, :, COLUMNS[name]] = values[..., None]
         self.begin(None)
@@ -63,6 +65,7 @@ class MovementTable(Observation):
             "keep_order": np.array(self._keep_order),
             "detector_length": np.array(network.detector_meters / 100 * bool(detectors)),
             "is_inner": movements.is_inner,
+            "planned_share": self._planned_share,
             "is_cycle_lane": movements.of_lanes(network.is_cycle_lane),
             "is_transit_lane": movements.of_lanes(network.is_transit_lane),
         }
@@ -70,6 +73,11 @@ class MovementTable(Observation):
             constants["is_blind"] = movements.of_lanes(detectors.is_blind)
             constants["loop_meters"] = movements.of_lanes(detectors.loop_meters / 50)
         return constants
+
+    def _share_of_the_cycle(self, movement: Movement) -> float:
+        phases, best = self.network.junctions[movement.junction].program.phases, max(movement.colours)
+        at_best = [COLOURS.get(phase.state[movement.lights[0]], STOP) >= best for phase in phases]
+        return float(np.average(at_best, weights=[max(phase.planned, 1e-3) for phase in phases]))
 
     def _served_lights(self, plans: list[SignalPlan]) -> Groups:
         """From the K served lights of one signal after another, to [M]."""
@@ -83,6 +91,7 @@ class MovementTable(Observation):
             self._detectors.begin(seed)
         self._sightings.begin()
         self._red_for, self._flow = np.zeros((2, len(self.movements.all)))  # [M] seconds, and vehicles a second
+        self._owed = np.zeros(len(self.movements.all))  # [M] a share of the time
         self._usual, self._silent, self._reported, self._counted = np.zeros((4, len(self.network.lanes)))
 
     def calls(self, traffic: Traffic) -> Calls:
@@ -99,15 +108,20 @@ class MovementTable(Observation):
         )
         people = self._detectors.buttons(traffic) if self._detectors else traffic.pedestrians
         own["queued"] = own["queued"] + np.concatenate([0 * queued, people])[self.movements.source] / VEHICLES
-        self._usual += (moving - self._usual) * min(self._decision / USUAL_SECONDS, 1)
+        fading = min(self._decision / USUAL_SECONDS, 1)
+        self._usual += (moving - self._usual) * fading
         by_road = (np.bincount(self._road, queued + moving) / np.bincount(self._road))[self._road]
         counts = {"lane_queued": queued, "lane_moving": moving, "road_vehicles": by_road, "usual_moving": self._usual}
         own |= {name: self.movements.of_lanes(count) / VEHICLES for name, count in counts.items()}
         own["red_for"] = self._red_for / 60
         own["bound"] = signals.bound_for[junction] / 30
         own["clock"] = np.minimum(signals.seconds_in_phase, LONGEST_SECONDS)[junction] / 30
-        self._flow += (own["passed"] * VEHICLES / self._decision - self._flow) * min(self._decision / USUAL_SECONDS, 1)
+        self._flow += (own["passed"] * VEHICLES / self._decision - self._flow) * fading
         own["usual_flow"] = 10 * self._flow
+        self._owed += (self._planned_share - (~waits & (signals.green_for[junction] > 0)) - self._owed) * fading
+        own["owed"] = 4 * self._owed
+        overdue = signals.green_for - self._planned_greens[self.network.first_phase + signals.phase]  # [N]
+        own["overdue"] = (overdue[junction] / 30).clip(-2, 2)
         own["is_held"] = self.movements.of_lanes(signals.held_lanes)
         own["waited"] = np.minimum(self._lights.max(signals.waits_by_light()), LONGEST_SECONDS) / 60
         for name, values in own.items():

@@ -78,5 +78,9 @@ QUANTITIES = {
     "coming_queued": "queued vehicles that will take it after another signal",
     "onward_jam": f"the queued share of the way to the next light, averaged over its vehicles within {NEAR_METERS:g} m",
     "onward_red": f"those of them whose next light is red, falling to 0 where that is {COMING_METERS} m farther",
+    # A city's own program tells something about the lanes that no detector watches.
+    "planned_share": "of the cycle of the signal's own program, in which it has its best colour",
+    "owed": f"4 x (planned_share less a running mean of the share that it has had, over about {USUAL_SECONDS:g} s)",
+    "overdue": "seconds / 30 by which the current green has outlasted the program's, from -2 to 2",
 }
 COLUMNS = {name: column for column, name in enumerate(QUANTITIES)}

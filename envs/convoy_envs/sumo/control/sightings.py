@@ -17,7 +17,7 @@ from convoy_envs.sumo.control.quantities import (
 )
 from convoy_envs.sumo.scenario.library import Sumo
 from convoy_envs.sumo.scenario.movements import NONE, STOP, Heading, Movements
-from convoy_envs.sumo.scenario.network import Floats, Network
+from convoy_envs.sumo.scenario.network import Floats
 from convoy_envs.sumo.scenario.traffic import CAR_METERS, QUEUE_SPEED, Traffic
 
 Columns: TypeAlias = dict[str, Floats]  # by name, [M]
@@ -26,8 +26,9 @@ DISCHARGE_SECONDS = 60  # of busy green, over which its running mean forgets
 
 
 class Sightings:
-    def __init__(self, network: Network, movements: Movements, decision: int, has_riders: bool) -> None:
-        self._network, self._movements, self._decision, self._has_riders = network, movements, decision, has_riders
+    def __init__(self, movements: Movements, decision: int, has_riders: bool) -> None:
+        self._network = network = movements.network
+        self._movements, self._decision, self._has_riders = movements, decision, has_riders
         self._limits = movements.of_lanes(network.speed_limits) + (movements.source >= len(network.lanes))  # [M] not 0
         self._fan = np.array([len(it.targets) for it in movements.all])  # [M]
         road = np.unique(network.roads, return_inverse=True)[1]  # [L]
@@ -38,13 +39,12 @@ class Sightings:
         self.begin()
 
     def begin(self) -> None:
-        self._movements.begin()
         self._was_busy = np.zeros(len(self._network.lanes), bool)  # [L]
         self._discharge = np.full(len(self._network.lanes), DISCHARGE)  # [L]
 
     def read(self, traffic: Traffic, colours: Floats) -> tuple[Columns, Floats, Floats]:
         """The columns, and the queued and the moving vehicles by lane, [L]. It must be called at every decision."""
-        heading, vehicle = traffic.heading(self._movements), traffic.sumo.vehicle
+        heading, vehicle = traffic.heading, traffic.sumo.vehicle
         speed, weight = heading.speed, traffic.weights(heading.names)  # [V]
         counts = np.ones_like(weight) if self._has_riders else weight
         for standing in np.flatnonzero(speed == 0):

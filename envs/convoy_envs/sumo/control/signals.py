@@ -77,6 +77,11 @@ class Signals:
         return self.time - self._switched_at
 
     @property
+    def green_for(self) -> Indices:
+        """[N] seconds since the current green began to show; negative during the change to it."""
+        return self.time - self._green_at
+
+    @property
     def may_switch(self) -> Flags:
         return self.time >= self._free_at
 

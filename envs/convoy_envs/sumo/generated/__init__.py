@@ -8,13 +8,14 @@ import numpy as np
 from convoy_envs.refusal import Refusal
 from convoy_envs.sumo.generated.demand import LOADS, write_demand
 from convoy_envs.sumo.generated.loops import write_loops
-from convoy_envs.sumo.generated.programs import vary_programs
+from convoy_envs.sumo.generated.programs import time_programs, vary_programs
 from convoy_envs.sumo.generated.roads import draw_modes, write_network
 from convoy_envs.sumo.scenario.window import HOUR
 
 USUAL_SIGNALS = (1, 9)
 MOST_SIGNALS = 1024
 WITH_LOOPS = 0.5  # the share of towns whose only detectors they are
+TIMED = 0.75  # the share of towns whose programs were planned for their demand
 
 
 def generate(
@@ -41,9 +42,12 @@ def generate(
     files = {"net-file": write_network(folder, random, int(random.integers(least, most + 1)), modes)}
     vary_programs(files["net-file"], random, modes.pedestrians, least_greens)
     net = readNet(str(files["net-file"]), withPrograms=True, withFoes=False)
-    files["route-files"] = write_demand(net, folder / "town.rou.xml", random, modes, loads)
+    files["route-files"] = folder / "town.rou.xml"
+    flows = write_demand(net, files["route-files"], random, modes, loads)
     if random.random() < WITH_LOOPS:
         files["additional-files"] = write_loops(net, folder / "town.add.xml", random)
+    if random.random() < TIMED:
+        time_programs(files["net-file"], net, flows, random, error=random.uniform(0.05, 0.35))
     root = ElementTree.Element("configuration")
     for option, value in ({option: it.name for option, it in files.items()} | {"end": str(HOUR)}).items():
         ElementTree.SubElement(root, option, value=value)

@@ -24,12 +24,16 @@ LOADS = (0.2, 1.5)  # the busiest junction's demand over its capacity, as a mean
 ACCELERATIONS = (2.6, 2.6, 2.6, 2.6, 2.6, 1.8, 1.0)  # m/s^2; the first is SUMO's own
 
 
-def write_demand(net: Any, file: Path, random: Generator, modes: Modes, loads: tuple[float, float]) -> Path:
+def write_demand(
+    net: Any, file: Path, random: Generator, modes: Modes, loads: tuple[float, float]
+) -> dict[Link, float]:
+    """Returns the cars a second on each link, as a mean over the hour. A sluggish car counts for more than one."""
     wanderer, rates = Wanderer("passenger", random), _origins(net.getEdges(), random)
     routes = {edge: [wanderer.route_from(edge) for _ in range(ROUTES)] for edge in rates}
     on_links, acceleration = _flows(rates, routes), random.choice(ACCELERATIONS)
     capacity = (acceleration / ACCELERATIONS[0]) ** 0.25  # a sluggish queue leaves more slowly
-    scale = random.uniform(*loads) * capacity / max(_load(signal, on_links) for signal in net.getTrafficLights())
+    busiest = max(needed_shares(it, on_links, _greens(it)).sum() for it in net.getTrafficLights())
+    scale = random.uniform(*loads) * capacity / busiest
 
     root = Element("routes")
     length, gap = random.choice([(5, 2.5), (4.3, 1.5)])
@@ -45,7 +49,7 @@ def write_demand(net: Any, file: Path, random: Generator, modes: Modes, loads: t
     flows = [*_cars({edge: scale * it for edge, it in rates.items()}, random), *other_flows(net, modes, random)]
     root.extend(sorted(flows, key=lambda flow: int(flow.attrib["begin"])))
     ElementTree(root).write(file)
-    return file
+    return {link: flow * scale / capacity for link, flow in on_links.items()}
 
 
 def _cars(rates: dict[Edge, float], random: Generator) -> Iterator[Element]:
@@ -80,12 +84,15 @@ def _flows(rates: dict[Edge, float], routes: dict[Edge, list[Route]]) -> dict[Li
     return flows
 
 
-def _load(signal: Any, flows: dict[Link, float]) -> float:
-    """The least share of the time that the signal's greens need together, to serve each lane's flow."""
+def _greens(signal: Any) -> list[str]:
+    (program,) = signal.getPrograms().values()
+    return [phase.state for phase in program.getPhases() if "y" not in phase.state]
+
+
+def needed_shares(signal: Any, flows: dict[Link, float], greens: list[str]) -> np.ndarray:
+    """[G] the shares of the time, least in their sum, with which these greens serve each lane's flow."""
     from scipy.optimize import linprog
 
-    (program,) = signal.getPrograms().values()
-    greens = [phase.state for phase in program.getPhases() if "y" not in phase.state]
     served, needed = [], []  # by lane: the share of its flow that each green lets pass, and that flow
     for lane in (lane for edge in sorted(signal.getEdges(), key=str) for lane in edge.getLanes()):
         links = [link for link in lane.getOutgoing() if flows.get(link)]
@@ -98,4 +105,8 @@ def _load(signal: Any, flows: dict[Link, float]) -> float:
             )  # a red blocks its lane
             served.append(flow.sum() / (flow @ cost))
             needed.append(flow.sum() / LANE_CAPACITY)
-    return linprog(np.ones(len(greens)), A_ub=-np.array(served), b_ub=-np.array(needed)).fun if served else 0.0
+    return (
+        linprog(np.ones(len(greens)), A_ub=-np.array(served), b_ub=-np.array(needed)).x
+        if served
+        else np.zeros(len(greens))
+    )

@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 
 def write_loops(net: Any, file: Path, random: Generator) -> Path:
-    root, share, farthest = Element("additional"), random.uniform(0.4, 1.2), random.choice([3, 40, 100, 200])
+    root, share, farthest = Element("additional"), random.uniform(0.25, 1.1), random.choice([3, 40, 100, 200])
     for edge in (it for it in net.getEdges() if it.getTLS()):
         before = random.uniform(0.3, 1) * farthest
         for lane in edge.getLanes() if random.random() < share else ():

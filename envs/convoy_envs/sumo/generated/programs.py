@@ -3,11 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 from xml.etree.ElementTree import Element, ElementTree, SubElement
 
+import numpy as np
 from numpy.random import Generator
 
+from convoy_envs.sumo.generated.demand import Link, needed_shares
 from convoy_envs.sumo.scenario.files import read_xml
+from convoy_envs.sumo.scenario.programs import LONGEST_HEAD_START
+
+SHORTEST_STAGE = 6  # seconds; netconvert's shorter phases are clearances
+CYCLES = (50, 120)  # seconds
 
 
 def vary_programs(file: Path, random: Generator, has_crossings: bool, least_greens: bool) -> None:
@@ -38,5 +45,24 @@ def _add_greens_for_single_arms(net: Element) -> None:
 def _least_greens(net: Element, random: Generator) -> Iterator[tuple[Element, float]]:
     """A city may hold its main stages for most of their planned time, so that each change is a long commitment."""
     for phase in net.iter("phase"):
-        if (seconds := float(phase.attrib["duration"])) >= 15:
+        if (seconds := _seconds(phase)) >= 15:
             yield phase, random.uniform(0.3, 1) * seconds
+
+
+def time_programs(file: Path, net: Any, flows: dict[Link, float], random: Generator, error: float) -> None:
+    """Webster's cycle and splits, from counts that are out of date by about the share `error`."""
+    root = read_xml(file)
+    for program in root.iter("tlLogic"):
+        stages = [it for it in program if "y" not in it.attrib["state"] and _seconds(it) >= SHORTEST_STAGE]
+        shares = needed_shares(net.getTLS(program.attrib["id"]), flows, [it.attrib["state"] for it in stages])
+        shares = (shares + 0.01) * random.lognormal(0, error, len(stages))
+        lost = sum(map(_seconds, program)) - sum(map(_seconds, stages))
+        cycle = np.clip((1.5 * lost + 5) / max(1 - shares.sum(), 0.01), *CYCLES)
+        for stage, seconds in zip(stages, (cycle - lost) * shares / shares.sum(), strict=True):
+            least = max(float(stage.get("minDur", 0)), min(_seconds(stage), LONGEST_HEAD_START + 1))
+            stage.set("duration", f"{max(seconds, least):.0f}")
+    ElementTree(root).write(file)
+
+
+def _seconds(phase: Element) -> float:
+    return float(phase.attrib["duration"])

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, TypeAlias
 import numpy as np
 
 from convoy_envs.sumo.scenario.movements import Heading, Movements
-from convoy_envs.sumo.scenario.network import FARTHEST_METERS, Floats, Groups, Network
+from convoy_envs.sumo.scenario.network import FARTHEST_METERS, Floats, Groups
 from convoy_envs.sumo.scenario.traffic import CAR_METERS, QUEUE_SPEED, Traffic
 
 RewardName: TypeAlias = Literal[
@@ -19,8 +19,9 @@ class Reward(ABC):
 
     counts_time: ClassVar[bool] = False  # its unit is one vehicle that stands for one decision
 
-    def __init__(self, network: Network) -> None:
-        self.network = network
+    def __init__(self, movements: Movements) -> None:
+        self.movements, self.network = movements, movements.network
+        self._meters = np.array([junction.is_meter for junction in self.network.junctions])  # [N]
 
     @abstractmethod
     def __call__(self, traffic: Traffic) -> Floats:
@@ -35,10 +36,6 @@ class TimeLoss(Reward):
 
     counts_time = True
     PEDESTRIAN_WEIGHT = 1.0
-
-    def __init__(self, network: Network) -> None:
-        super().__init__(network)
-        self._meters = np.array([junction.is_meter for junction in network.junctions])  # [N]
 
     def __call__(self, traffic: Traffic) -> Floats:
         lost = self.network.incoming.sum(traffic.loss)
@@ -71,8 +68,8 @@ class Spillback(Delay):
     PASSING = 2.0
     CROWDING = 50.0
 
-    def __init__(self, network: Network) -> None:
-        super().__init__(network)
+    def __init__(self, movements: Movements) -> None:
+        super().__init__(movements)
         self._before: tuple[list[set[str]], Floats] | None = None  # each lane's vehicles and crowding, [L + O]
 
     def __call__(self, traffic: Traffic) -> Floats:
@@ -111,12 +108,11 @@ class RootDelay(Reward):
     IN_A_CROWD = 2.0  # a vehicle in the junction's own queue
     MOVED = 30.0  # one that it lets into another's queue; it earns as much for one that it takes out of its own
     HARMLESS = 0.25
-    OPEN_ROAD_METERS, OPEN_ROAD_SHARE = 300, 0.25  # with no signal behind it, a queue counts as on this way, for less
+    OPEN_ROAD_METERS, OPEN_ROAD_SHARE = 300, 0.6  # with no signal behind it, a queue counts as on this way, for less
 
-    def __init__(self, network: Network) -> None:
-        super().__init__(network)
-        self._movements = movements = Movements(network)
-        self._meters = np.array([junction.is_meter for junction in network.junctions])  # [N]
+    def __init__(self, movements: Movements) -> None:
+        super().__init__(movements)
+        network = self.network
         is_open = network.link_meters > FARTHEST_METERS
         meters = np.where(is_open, self.OPEN_ROAD_METERS, np.maximum(network.link_meters, 50))
         self._share = movements.of_lanes(CAR_METERS / meters)  # [M] of the way, for each queued vehicle
@@ -126,7 +122,7 @@ class RootDelay(Reward):
         self._junction_of: dict[str, int] = {}  # at the last decision
 
     def __call__(self, traffic: Traffic) -> Floats:
-        movements, heading = self._movements, traffic.heading(self._movements)
+        movements, heading = self.movements, traffic.heading
         junctions = movements.junction[[*heading.movement.tolist(), *heading.far.values()]]
         junction_of = dict(zip((*heading.names, *heading.far), junctions.tolist(), strict=True))
         # One that has passed since the last decision is still charged to the junction that held it up.
@@ -148,7 +144,7 @@ class RootDelay(Reward):
 
     def _hindrance(self, traffic: Traffic) -> Floats:
         """[N]"""
-        movements, heading = self._movements, traffic.heading(self._movements)
+        movements, heading = self.movements, traffic.heading
         blocking = movements.count(heading.movement[heading.at_the_entry & (heading.speed < QUEUE_SPEED)])
         by_movement = self.BLOCKING * blocking + self.INSIDE * movements.inner.sum(traffic.halted_inside)
         stalled = self.network.incoming.sum((traffic.stalled / 60 - 1).clip(0, 4))
@@ -157,7 +153,7 @@ class RootDelay(Reward):
 
     def _crowding(self, heading: Heading, owners: dict[str, int]) -> Floats:
         """[N]"""
-        movements, slow = self._movements, heading.speed < QUEUE_SPEED
+        movements, slow = self.movements, heading.speed < QUEUE_SPEED
         queue = movements.on_its_lane(movements.count(heading.movement[slow]))  # [M]
         crowding = self._counts * ((queue * self._share).clip(self.HARMLESS, 1) - self.HARMLESS)  # [M]
         owner = np.array([owners[name] for name in heading.names], np.intp)  # [V]
@@ -193,9 +189,9 @@ class AverageSpeed(Reward):
 class DiffWaitingTime(Reward):
     """The fall in the time that vehicles have waited on their incoming lane, in 100 s. Asks about each vehicle."""
 
-    def __init__(self, network: Network) -> None:
-        super().__init__(network)
-        self._previous: Floats = np.zeros(len(network.junctions))  # [N]
+    def __init__(self, movements: Movements) -> None:
+        super().__init__(movements)
+        self._previous: Floats = np.zeros(len(self.network.junctions))  # [N]
         # Only of vehicles that have waited: their seconds on each lane, and the sum of those when last seen.
         self._waits: dict[tuple[str, int], float] = {}
         self._waited: dict[str, float] = {}

@@ -48,7 +48,7 @@ class Heading(NamedTuple):
 
 class Movements:
     def __init__(self, network: Network) -> None:
-        self._network = network
+        self.network = network
         self.all = [it for slot in range(len(network.junctions)) for it in self._of_junction(slot)]  # [M]
         self.junction = np.array([it.junction for it in self.all])  # [M] into [N]
         self.source = np.array([it.source for it in self.all])  # [M]
@@ -80,11 +80,11 @@ class Movements:
 
     def of_lanes(self, values: Floats | Flags) -> Floats:
         """From [L] to [M], with 0 for a crossing."""
-        return np.concatenate([values, np.zeros(len(self._network.crossings))])[self.source]
+        return np.concatenate([values, np.zeros(len(self.network.crossings))])[self.source]
 
     def by_lane(self, values: Floats | Flags) -> Floats:
         """From [M] to the sums [L]."""
-        return np.bincount(self.source, values)[: len(self._network.lanes)].astype(float)
+        return np.bincount(self.source, values)[: len(self.network.lanes)].astype(float)
 
     def on_its_lane(self, values: Floats) -> Floats:
         """[M] each movement gets the sum over its whole lane."""
@@ -110,7 +110,7 @@ class Movements:
             rows.append((own, meters, onward[0], ahead[1][2] - meters) if onward else (own, meters, NONE, 0))
         columns = np.array(rows, np.float64).reshape(-1, 4).T
         (movement, then), (away, between) = columns[::2].astype(np.intp), columns[1::2]
-        at_the_entry = away > self._network.link_meters[self.source[movement]] - BLOCKING_METERS
+        at_the_entry = away > self.network.link_meters[self.source[movement]] - BLOCKING_METERS
         known, pending = self._entering, sumo.simulation.getPendingVehicles()
         self._entering = {it: known[it] if it in known else self._first_on(sumo.vehicle.getRoute(it)) for it in pending}
         speed = np.fromiter(map(sumo.vehicle.getSpeed, names), np.float64, len(names))
@@ -127,11 +127,11 @@ class Movements:
 
     def _from_its_lane(self, sumo: Sumo, vehicle: str, movements: list[int]) -> int:
         """One light may govern several lanes. A vehicle that is on none of them yet counts for the first."""
-        lane = self._network.index.get(sumo.vehicle.getLaneID(vehicle))
+        lane = self.network.index.get(sumo.vehicle.getLaneID(vehicle))
         return next((it for it in movements if self.all[it].source == lane), movements[0])
 
     def _of_junction(self, slot: int) -> list[Movement]:
-        network, junction = self._network, self._network.junctions[slot]
+        network, junction = self.network, self.network.junctions[slot]
         alike = defaultdict(list)
         for link in junction.links:
             alike[network.index[link.source], _colours(junction, link.light)].append(link)

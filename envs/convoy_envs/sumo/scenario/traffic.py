@@ -8,7 +8,7 @@ import numpy as np
 
 from convoy_envs.sumo.scenario.library import Sumo
 from convoy_envs.sumo.scenario.movements import Heading, Movements
-from convoy_envs.sumo.scenario.network import Floats, Network
+from convoy_envs.sumo.scenario.network import Floats
 from convoy_envs.sumo.scenario.people import Weights
 
 STANDING = 0.1  # m/s
@@ -23,15 +23,14 @@ LEADERS = 3  # vehicles; about as many leave a queue between two decisions
 class Traffic:
     """Valid until the simulation advances. Each value is read from SUMO on first use."""
 
-    def __init__(self, sumo: Sumo, network: Network, weights: Weights, by_vehicle: bool) -> None:
+    def __init__(self, sumo: Sumo, movements: Movements, weights: Weights, by_vehicle: bool) -> None:
         """`by_vehicle` makes `loss` ask about each vehicle, since some may be at a stop."""
-        self.sumo = sumo
-        self._network, self._weights, self._by_vehicle = network, weights, by_vehicle or weights.priority is not None
-        self._heading: Heading | None = None
+        self.sumo, self._movements, self._network = sumo, movements, movements.network
+        self._weights, self._by_vehicle = weights, by_vehicle or weights.priority is not None
 
-    def heading(self, movements: Movements) -> Heading:
-        self._heading = self._heading or movements.heading(self.sumo)
-        return self._heading
+    @cached_property
+    def heading(self) -> Heading:
+        return self._movements.heading(self.sumo)
 
     def weights(self, names: Sequence[str]) -> Floats:
         """[V] by `env.priority`."""

@@ -207,7 +207,7 @@ class OnPolicy(MinibatchTrainer):
 
 
 def balanced(advantage: Tensor, real: Tensor, episode_end: Tensor) -> Tensor:
-    """`advantage` [T, E, N], scaled so that a step of any episode weighs the same, whatever its agents and rewards."""
+    """`advantage` [T, E, N], scaled so that a step of any episode adds as much variance, whatever its agents."""
     episode = episode_end.long().cumsum(0) - episode_end.long()  # [T, E] counted within each copy
 
     def by_episode(values: Tensor) -> Tensor:
@@ -217,7 +217,7 @@ def balanced(advantage: Tensor, real: Tensor, episode_end: Tensor) -> Tensor:
 
     advantage = torch.where(real, advantage, 0.0)
     size = (by_episode(advantage.square()) / by_episode(real.float()).clamp(min=1)).sqrt()
-    return advantage / size.clamp(min=1e-8) / real.sum(-1, keepdim=True).clamp(min=1)
+    return advantage / size.clamp(min=1e-8) / real.sum(-1, keepdim=True).clamp(min=1).sqrt()
 
 
 def standardised(values: Tensor, real: Tensor, over_learners: SumOverLearners = ProcessGroup().total) -> Tensor:  # noqa: B008
