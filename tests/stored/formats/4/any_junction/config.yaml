@@ -2,7 +2,7 @@ format: 4
 first_format: 4
 mode: train
 seed: 0
-run_dir: /tmp/tmpt1mjyn2v
+run_dir: /tmp/tmpyawey7gu
 init_from: null
 dataset: null
 force: false
@@ -31,7 +31,7 @@ env:
   generated_rules: null
   observation: auto
   movements: true
-  movement_quantities: 59
+  movement_quantities: 62
   reward: delay
   priority: auto
   detector_meters: 100
@@ -114,7 +114,7 @@ model:
   normalise_observations: false
   encoder:
     _target_: convoy.traffic.model.MovementEncoder
-    quantities: 59
+    quantities: 62
     units: 8
   policy:
     _target_: convoy.traffic.model.PhaseScorer

@@ -2,7 +2,7 @@ format: 4
 first_format: 4
 mode: train
 seed: 0
-run_dir: /tmp/tmpo6xdpuo9
+run_dir: /tmp/tmpu_26722o
 init_from: null
 dataset: null
 force: false
@@ -32,7 +32,7 @@ env:
   generated_rules: null
   observation: auto
   movements: false
-  movement_quantities: 59
+  movement_quantities: 62
   reward: delay
   priority: auto
   detector_meters: 100
