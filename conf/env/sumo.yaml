@@ -42,6 +42,6 @@ rules_file: null # overrides the lights' rules, in the form that mode=check prin
 whole_stages: true # false: head starts and clearances can be actions, and NEMA controllers and ramp meters are no agents
 keep_order: false # true: the actions are to extend the green, or to advance to the program's next one
 gating: true # hold traffic at the edge of an area that is over capacity, so that it cannot lock up
-fallback_seconds: 90 # a junction at which nothing has moved for this long runs its own program for a while; null never does
+fallback_seconds: 90 # a junction at which nothing has moved for this long runs its own program for a while; null turns this and recall off
 
 gui: false # show the policy's evaluation episodes in sumo-gui

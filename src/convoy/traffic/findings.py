@@ -27,7 +27,7 @@ OVERALL = {
     "teleports": "teleports",
 }
 SERVED = {"throughput": "vehicles an hour", "unfinished": "still on their way", "unserved": "never got in"}
-SHARES = {"gated": "time gating, %", "fallback": "time on own program, %"}
+SHARES = {"gated": "time gating, %", "recalled": "time under recall, %", "fallback": "time on own program, %"}
 EMISSIONS = {"fuel": "fuel", "co2": "CO2", "nox": "NOx"}
 COMPARABLE = 0.95  # of the most vehicles that any controller has brought to a place; with fewer, its delay is too good
 FEW_VEHICLES = 10  # by which controllers differ just because an episode ends

@@ -11,7 +11,7 @@ from convoy.runs import console
 from convoy.runs.files import replacing
 from convoy.stored import read
 from convoy.traffic import drawings
-from convoy.traffic.findings import POLICY, Evaluation, Finding
+from convoy.traffic.findings import POLICY, SHARES, Evaluation, Finding
 from convoy.traffic.outputs import write_csv
 
 MOST_WARNINGS = 3  # on the terminal
@@ -72,9 +72,10 @@ def statements(evaluation: Evaluation) -> Iterator[str]:
     """Who gains and who loses, how often the policy was overruled, and what the audit has found."""
     policy = evaluation.summary["eval"]
     yield from gains_and_losses(policy, evaluation.summary["baselines"])
-    if policy.get("gated") or policy.get("fallback"):
+    if any(map(policy.get, SHARES)):
         yield (
             f"The policy's signals held traffic back for {policy['gated']:.1%} of the time, "
+            f"kept a green on by recall for {policy.get('recalled', 0):.1%}, "
             f"and ran their own programs for {policy['fallback']:.1%}."
         )
     broken = {name: counts for name in evaluation.episodes if (counts := evaluation.breaches(name))}

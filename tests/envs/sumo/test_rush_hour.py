@@ -1,4 +1,4 @@
-"""Gating, making way and the fallback, judged by SUMO's own logs."""
+"""Gating, making way, recall and the fallback, judged by SUMO's own logs."""
 
 import subprocess
 import sys
@@ -147,6 +147,46 @@ def test_silent_detectors_give_a_junction_back_to_its_program(make_env, town, sc
     keys = town.signalled(additional_files=town.write("loop.add.xml", f"<additional>{loop}</additional>"))
     assert score(make_env(**keys, observation="detectors"), stay)["fallback"] == pytest.approx(0.5, abs=0.02)
     assert score(make_env(**keys), stay)["fallback"] == 0
+
+
+def hasty(step):
+    """Leaves the second green as soon as it may, and the first only when it must."""
+    return [mask.argmax(-1) for mask in step.sight.action_mask]
+
+
+def share_of_green(make_env, score, signal_log, folder, **keys):
+    """Of the road from the left in the last ten minutes, under a policy that never wants to serve it.
+
+    The network's program gives it 42 s of 90.
+    """
+    metrics = score(make_env(**keys, max_wait_seconds=50), hasty, folder=folder)
+    assert metrics["breaches"] == 0
+    return np.mean([state[-2] == "G" for state in signal_log(folder / "signals-1.xml", 900)["A0"][300:]])
+
+
+@pytest.mark.parametrize(
+    ("period", "keys", "recalled"), [(3, {}, True), (3, {"fallback_seconds": None}, False), (40, {}, False)]
+)
+def test_a_lasting_queue_gets_its_planned_share(period, keys, recalled, make_env, town, score, signal_log, tmp_path):
+    demand = [town.flow("left", "right", period, end=900)]
+    keys = keys | town.signalled(options="--no-turnarounds", demand=demand, end=900)
+    share = share_of_green(make_env, score, signal_log, tmp_path, **keys)
+    assert share == (pytest.approx(42 / 90, abs=0.05) if recalled else pytest.approx(0.1, abs=0.05))
+
+
+@pytest.mark.parametrize(("watched", "recalled"), [("top0A0_0", True), ("left0A0_0 right0A0_0", False)])
+def test_a_lane_without_a_detector_gets_its_planned_share(
+    watched, recalled, make_env, town, score, signal_log, tmp_path
+):
+    loops = "".join(
+        f'<inductionLoop id="{it}" lane="{it}" pos="100" file="NUL"/>' for it in {"top0A0_0", *watched.split()}
+    )
+    file = town.write("loops.add.xml", f"<additional>{loops}</additional>")
+    keys = town.signalled(
+        options="--no-turnarounds", demand=[town.flow("top", "bottom", 10, end=900)], end=900, additional_files=file
+    )
+    share = share_of_green(make_env, score, signal_log, tmp_path, **keys, observation="detectors")
+    assert share == (pytest.approx(42 / 90, abs=0.05) if recalled else pytest.approx(0.1, abs=0.05))
 
 
 def test_a_stored_run_has_no_gating_and_the_shipped_policy_has():

@@ -11,11 +11,13 @@ from convoy_envs.sumo.control.actions import ExtendOrAdvance, PickGreen
 from convoy_envs.sumo.control.detectors import DetectorsObservation
 from convoy_envs.sumo.control.fallback import Fallback
 from convoy_envs.sumo.control.gating import Gating
+from convoy_envs.sumo.control.green_shares import GreenShares
 from convoy_envs.sumo.control.holds import Holding
 from convoy_envs.sumo.control.making_way import MakingWay
 from convoy_envs.sumo.control.movement_table import MovementTable
 from convoy_envs.sumo.control.observations import OBSERVATIONS, Observation, ObservationName
 from convoy_envs.sumo.control.plans import SignalPlan
+from convoy_envs.sumo.control.recall import Recall
 from convoy_envs.sumo.control.rule_files import read_rules
 from convoy_envs.sumo.control.settings import ControlSettings
 from convoy_envs.sumo.control.signals import Clock, Signals
@@ -40,6 +42,7 @@ class Control:
         self.agents = [junction.id for junction in junctions]
         self.network = Network(sumo, roads, junctions, settings.approach_meters, settings.detector_meters)
         self.movements = Movements(self.network)
+        self._shares = GreenShares(self.movements, self.rules.decision)
         overrides = read_rules(settings.rules_file, self.agents)
         self.plans = [SignalPlan(junction, self.rules, overrides.get(junction.id, ())) for junction in junctions]
         self.choices = [(ExtendOrAdvance if settings.keep_order else PickGreen)(plan) for plan in self.plans]
@@ -54,6 +57,8 @@ class Control:
         self._gating = Gating(areas, self.network, detectors, decision)
         self._making_way = MakingWay(self.network, self.plans, detectors)
         self._fallback = Fallback(self.network, detectors, patience, decision) if patience else None
+        recalls = patience and settings.own_network  # results on the maps must compare with published ones
+        self._recall = Recall(self.movements, self._shares, detectors, decision) if recalls else None
         self.notes += [*(note for plan in self.plans for note in plan.notes), *self.observation.notes]
         self.notes += self._short_clearances()
         self._entries = list(map(self.observation.entries, range(len(junctions))))
@@ -72,11 +77,10 @@ class Control:
     def begin(self, simulation: Clock, seed: int | None) -> Signals:
         """Take over the signals of a simulation that has just started."""
         self._weights = self.settings.weights()
-        self.movements.begin()
         self.observation.begin(seed)
-        self._gating.begin()
-        if self._fallback:
-            self._fallback.begin()
+        for part in (self.movements, self._shares, self._gating, self._fallback, self._recall):
+            if part:
+                part.begin()
         self.supervise(self.settings.gating, fallback=True)
         signals = Signals(simulation, self.plans, self.network)
         self._holding = Holding(signals)
@@ -90,6 +94,7 @@ class Control:
         """Each signal's observation and action mask. It must be called at every decision, since it notes who waits."""
         if self.rules.max_wait is not None or self.observation.shows_waits or self._gates:
             signals.note_calls(self.network, self.observation.calls(traffic))
+        self._shares.follow(signals)
         if self.detectors:
             self.detectors.remember(traffic, self.rules.decision)
         if self._gates:
@@ -99,6 +104,10 @@ class Control:
         self._holding.ask_for(gates)
         if self._fallback and self._falls_back:
             signals.on_program = self._fallback.on_program(traffic, signals.held_lanes)
+        if self._falls_back and self._recall:
+            signals.recalled = self._recall.keeps_green(traffic, signals.held_lanes)
+        else:
+            signals.recalled[:] = False
         features = self.observation.features(traffic, signals).astype(np.float32)
         obs = [features[entries] for entries in self._entries]
         if self.rules.plain and not self.settings.movements:  # as in sumo-rl, a switch too early is just ignored
@@ -132,7 +141,7 @@ class Control:
         if settings.movements:
             if name not in ("auto", "detectors"):
                 raise Refusal(f"env.observation={name} has no form by movement. Use auto or detectors.")
-            return MovementTable(self.movements, self.plans, detectors, settings.movement_quantities)
+            return MovementTable(self.movements, self._shares, self.plans, detectors, settings.movement_quantities)
         if detectors:
             return detectors
         usual: ObservationName = "junction" if settings.own_network else "approaches"

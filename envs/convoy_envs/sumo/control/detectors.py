@@ -18,6 +18,7 @@ from convoy_envs.sumo.scenario.window import seconds_in
 
 AT_THE_STOP_LINE = 5.0  # metres; an area that ends further back can miss the first in the queue
 GAP = 10.0  # seconds after which a loop has forgotten a vehicle
+PASSING_SECONDS = 5.0  # a longer gap between vehicles shows that no queue is leaving
 LOOP_METERS = 5.0  # a loop is occupied for about a car's length
 BROKEN_SECONDS = 300  # without anything new
 MEAN_SECONDS, CYCLE_SECONDS = 20, 90
@@ -97,9 +98,19 @@ class DetectorsObservation(ApproachesObservation):
             self._densities.popleft()
 
     @property
+    def detected(self) -> Floats:
+        """[L]"""
+        return self._reported[0]
+
+    @property
+    def may_hide_a_queue(self) -> Flags:
+        """[L] It has no area at the stop line, and either no detector at all or one that traffic is passing."""
+        return ~self._watched & (self.is_blind | (self.detected > 0) | (self._reported[2] > 1 - PASSING_SECONDS / GAP))
+
+    @property
     def stalled(self) -> Floats:
         """[L] for how long nothing has moved on a lane that is occupied."""
-        return self.unchanged * (self._reported[0] > 0) * self._is_believed
+        return self.unchanged * (self.detected > 0) * self._is_believed
 
     @property
     def estimates(self) -> tuple[Floats, Floats]:

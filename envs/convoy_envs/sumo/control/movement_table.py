@@ -9,12 +9,13 @@ import numpy as np
 from gymnasium import spaces
 
 from convoy_envs.sumo.control.detectors import DetectorsObservation
+from convoy_envs.sumo.control.green_shares import GreenShares
 from convoy_envs.sumo.control.observations import Meaning, Observation
 from convoy_envs.sumo.control.plans import SignalPlan
 from convoy_envs.sumo.control.quantities import COLUMNS, DISCHARGE, LONGEST_SECONDS, QUANTITIES, USUAL_SECONDS, VEHICLES
 from convoy_envs.sumo.control.sightings import Sightings
 from convoy_envs.sumo.control.signals import Calls, Signals
-from convoy_envs.sumo.scenario.movements import COLOURS, STOP, Movement, Movements
+from convoy_envs.sumo.scenario.movements import STOP, Movements
 from convoy_envs.sumo.scenario.network import Floats, Groups, Indices
 from convoy_envs.sumo.scenario.traffic import Traffic
 
@@ -29,25 +30,25 @@ class MovementTable(Observation):
     glossary: ClassVar[dict[str, str]] = QUANTITIES | {"action": "the colour that it has under that action"}
 
     def __init__(
-        self, movements: Movements, plans: list[SignalPlan], detectors: DetectorsObservation | None, quantities: int
+        self,
+        movements: Movements,
+        shares: GreenShares,
+        plans: list[SignalPlan],
+        detectors: DetectorsObservation | None,
+        quantities: int,
     ) -> None:
         rules, network = plans[0].rules, movements.network
         super().__init__(network, rules.keep_order)
-        self.movements = movements
+        self.movements, self._shares = movements, shares
         self._detectors, self._decision, self._quantities = detectors, rules.decision, quantities
         self.shows_waits = quantities > COLUMNS["waited"]
         self._sightings = Sightings(movements, rules.decision, has_riders=quantities > COLUMNS["riders_queued"])
         self.notes = detectors.notes if detectors else []
         self._actions = np.full(len(plans), 2) if rules.keep_order else network.phase_counts  # [N]
         self._by_green = np.concatenate([self._under_each_green(slot, plan) for slot, plan in enumerate(plans)])
-        self._best = self._by_green[:, :, COLUMNS["colour"]].max(1)  # [M]
         self._road = np.unique(network.roads, return_inverse=True)[1]  # [L]
         self._lights = self._served_lights(plans)
-        self._share = 1 / np.bincount(movements.source)[movements.source]  # [M]
-        self._planned_greens = np.array(
-            [it.green.planned for plan in plans for it in plan.junction.program.stages]
-        )  # [P]
-        self._planned_share = np.array(list(map(self._share_of_the_cycle, movements.all)))  # [M]
+        self._lane_share = 1 / np.bincount(movements.source)[movements.source]  # [M]
         for name, values in self._constants().items():
             self._by_green[:, :, COLUMNS[name]] = values[..., None]
         self.begin(None)
@@ -60,12 +61,12 @@ class MovementTable(Observation):
             "speed_limit": movements.of_lanes(network.speed_limits) / 15,
             "length": np.minimum(movements.of_lanes(network.lengths) / 100, 2),
             "nearness": movements.of_lanes(np.minimum(100 / network.link_meters, 2)),
-            "lane_share": self._share,
+            "lane_share": self._lane_share,
             "decision": np.array(self._decision / 10),
             "keep_order": np.array(self._keep_order),
             "detector_length": np.array(network.detector_meters / 100 * bool(detectors)),
             "is_inner": movements.is_inner,
-            "planned_share": self._planned_share,
+            "planned_share": self._shares.planned,
             "is_cycle_lane": movements.of_lanes(network.is_cycle_lane),
             "is_transit_lane": movements.of_lanes(network.is_transit_lane),
         }
@@ -73,11 +74,6 @@ class MovementTable(Observation):
             constants["is_blind"] = movements.of_lanes(detectors.is_blind)
             constants["loop_meters"] = movements.of_lanes(detectors.loop_meters / 50)
         return constants
-
-    def _share_of_the_cycle(self, movement: Movement) -> float:
-        phases, best = self.network.junctions[movement.junction].program.phases, max(movement.colours)
-        at_best = [COLOURS.get(phase.state[movement.lights[0]], STOP) >= best for phase in phases]
-        return float(np.average(at_best, weights=[max(phase.planned, 1e-3) for phase in phases]))
 
     def _served_lights(self, plans: list[SignalPlan]) -> Groups:
         """From the K served lights of one signal after another, to [M]."""
@@ -91,7 +87,6 @@ class MovementTable(Observation):
             self._detectors.begin(seed)
         self._sightings.begin()
         self._red_for, self._flow = np.zeros((2, len(self.movements.all)))  # [M] seconds, and vehicles a second
-        self._owed = np.zeros(len(self.movements.all))  # [M] a share of the time
         self._usual, self._silent, self._reported, self._counted = np.zeros((4, len(self.network.lanes)))
 
     def calls(self, traffic: Traffic) -> Calls:
@@ -100,8 +95,7 @@ class MovementTable(Observation):
     def features(self, traffic: Traffic, signals: Signals) -> Floats:
         junction = self.movements.junction
         table = self._by_green[np.arange(len(junction)), signals.phase[junction]]  # [M, columns]
-        waits = table[:, COLUMNS["colour"]] < self._best
-        self._red_for = waits * np.minimum(self._red_for + self._decision, LONGEST_SECONDS)
+        self._red_for = ~self._shares.is_served * np.minimum(self._red_for + self._decision, LONGEST_SECONDS)
         colours = table[:, COLUMNS["colour"]]
         own, queued, moving = (
             self._detected(traffic, colours) if self._detectors else self._sightings.read(traffic, colours)
@@ -118,9 +112,8 @@ class MovementTable(Observation):
         own["clock"] = np.minimum(signals.seconds_in_phase, LONGEST_SECONDS)[junction] / 30
         self._flow += (own["passed"] * VEHICLES / self._decision - self._flow) * fading
         own["usual_flow"] = 10 * self._flow
-        self._owed += (self._planned_share - (~waits & (signals.green_for[junction] > 0)) - self._owed) * fading
-        own["owed"] = 4 * self._owed
-        overdue = signals.green_for - self._planned_greens[self.network.first_phase + signals.phase]  # [N]
+        own["owed"] = 4 * self._shares.owed
+        overdue = signals.green_for - self.network.planned_greens[self.network.first_phase + signals.phase]  # [N]
         own["overdue"] = (overdue[junction] / 30).clip(-2, 2)
         own["is_held"] = self.movements.of_lanes(signals.held_lanes)
         own["waited"] = np.minimum(self._lights.max(signals.waits_by_light()), LONGEST_SECONDS) / 60
@@ -150,10 +143,10 @@ class MovementTable(Observation):
         self._silent = (reported == self._reported) * np.minimum(self._silent + self._decision, LONGEST_SECONDS)
         self._reported = reported
         own = {
-            "queued": self._share * self.movements.of_lanes(queued) / VEHICLES,
+            "queued": self._lane_share * self.movements.of_lanes(queued) / VEHICLES,
             "silent": self.movements.of_lanes(self._silent) / 60,
         }
-        come, green = self._detectors.count(traffic), self.movements.by_lane(self._share * (colours > STOP))
+        come, green = self._detectors.count(traffic), self.movements.by_lane(self._lane_share * (colours > STOP))
         self._counted = (self._counted + come - DISCHARGE * self._decision * green).clip(0, MOST_COUNTED)
         own |= {
             "passed": self.movements.of_lanes(come) / VEHICLES,

@@ -13,6 +13,8 @@ from convoy_envs.sumo.scenario.simulation import Simulation
 from convoy_envs.sumo.scenario.traffic import Traffic
 from convoy_envs.sumo.scenario.window import HOUR, UNRECORDED
 
+OVERRULING = ("gated", "recalled", "fallback")
+
 
 class Meter:
     """Measures one episode, from the end of its warm-up."""
@@ -25,7 +27,7 @@ class Meter:
         self._start = begin + warmup
         self._warmed_up = warmup > 0
         self._halted = np.zeros(len(network.lanes))  # [L] summed over the samples
-        self._gated, self._on_program = np.zeros((2, len(network.junctions)))  # [N] likewise
+        self._overruled = np.zeros((len(OVERRULING), len(network.junctions)))  # [3, N] likewise
         self._samples, self._occupancy = 0, Occupancy()
         self._early_teleports = self._early_collisions = 0
 
@@ -38,8 +40,7 @@ class Meter:
             )
         else:
             self._halted += traffic.approach_halted
-            self._gated += self._network.incoming.sum(signals.held_lanes) > 0
-            self._on_program += signals.on_program
+            self._overruled += self._network.incoming.sum(signals.held_lanes) > 0, signals.recalled, signals.on_program
             self._occupancy.sample(traffic.sumo)
             self._samples += 1
 
@@ -60,13 +61,13 @@ class Meter:
         if trips.departures < inserted and not simulation.starts_from_a_state:
             raise Refusal(f"{inserted - trips.departures} of {inserted} vehicles {UNRECORDED}")
         queues = self._network.incoming.sum(self._halted) / self._samples  # [N]
+        shares = self._overruled / self._samples
         metrics = {
             **trips.means(),
             "throughput": trips.arrivals * HOUR / (self._simulation.time - self._start),
             "teleports": teleports,
             "collisions": collisions,
-            "gated": self._gated.mean() / self._samples,
-            "fallback": self._on_program.mean() / self._samples,
+            **dict(zip(OVERRULING, shares.mean(1), strict=True)),
             "queue": queues.mean(),
             **{f"queue/{junction.id}": queue for junction, queue in zip(self._network.junctions, queues, strict=True)},
         }
@@ -77,10 +78,8 @@ class Meter:
                 findings | {"warnings": warnings, "begin": self._start, "end": simulation.time},
             )
             self.findings["shares"] = {
-                junction.id: {"gated": gated / self._samples, "fallback": on_program / self._samples}
-                for junction, gated, on_program in zip(
-                    self._network.junctions, self._gated, self._on_program, strict=True
-                )
+                junction.id: dict(zip(OVERRULING, own, strict=True))
+                for junction, own in zip(self._network.junctions, shares.T.tolist(), strict=True)
             }
         return {name: float(value) for name, value in metrics.items()}
 

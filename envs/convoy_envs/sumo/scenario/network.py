@@ -123,6 +123,7 @@ class Network:
 
         self.phase_counts = np.array([len(junction.greens) for junction in junctions])  # [N]
         self.first_phase = np.cumsum(self.phase_counts) - self.phase_counts  # [N] indices into [P]
+        self.planned_greens = np.array([it.green.planned for own in junctions for it in own.program.stages])  # [P] s
         moves = [junction.moves(green) for junction in junctions for green in junction.greens]
         # [L + O] -> [P]. A lane counts once for each move in the first two, and once in all in `served`.
         self.move_sources = Groups([[index[source] for source, _ in phase] for phase in moves])

@@ -65,6 +65,8 @@ env:
     observation:
     - auto
     - auto
+    - auto
+    - detectors
     - detectors
     detector_meters:
     - 50
@@ -78,7 +80,7 @@ env:
     - 0.2
   observation: auto
   movements: true
-  movement_quantities: 59
+  movement_quantities: 62
   reward: root-delay
   priority: auto
   detector_meters: 100
@@ -114,30 +116,30 @@ algo:
   name: ppo
   _target_: convoy.algorithms.on_policy.ppo.PPO
   _schema_: convoy.config.algorithms.PPOConfig
-  batch_size: 2400
+  batch_size: 3600
   reward: own
   sequence_length: 16
-  gamma: 0.9
+  gamma: 0.93
   lr:
   - - 0.0
-    - 0.0015
-  - - 240000.0
-    - 0.0008
-  - - 720000.0
+    - 0.002
+  - - 300000.0
+    - 0.001
+  - - 1080000.0
     - 3.0e-05
   max_grad_norm: 0.5
   max_bad_updates: 20
   adam_epsilon: 1.0e-05
   whole_episodes: false
   standardise_rewards: false
-  lag: 0
+  lag: 1
   shaping: null
   head: null
   loss:
     _target_: convoy.algorithms.on_policy.ppo_loss.ClippedLoss
   epochs: 3
-  minibatches: 12
-  gae_lambda: 0.7
+  minibatches: 18
+  gae_lambda: 0.75
   normalise_values: true
   critic:
     _target_: convoy.models.critics.LocalCritic
@@ -150,11 +152,11 @@ algo:
   target_period: 1
   entropy:
   - - 0.0
-    - 0.02
-  - - 240000.0
+    - 0.05
+  - - 300000.0
+    - 0.035
+  - - 1080000.0
     - 0.008
-  - - 720000.0
-    - 0.002
   value_weight: 0.5
   huber_delta: 1.0
   clip: 0.2
@@ -170,7 +172,7 @@ model:
   normalise_observations: false
   encoder:
     _target_: convoy.traffic.model.MovementEncoder
-    quantities: 59
+    quantities: 62
     units: 64
   policy:
     _target_: convoy.traffic.model.PhaseScorer
@@ -186,7 +188,7 @@ opponents:
   every_env_steps: 100000
 cluster:
   name: local
-  runners: 0
+  runners: 2
   learners: 0
   threads: 1
   device: cpu
@@ -215,13 +217,13 @@ search:
       - 0.95
       - 0.99
 stop:
-  env_steps: 720000
+  env_steps: 1080000
   seconds: null
   iterations: null
   return: null
 eval:
   name: null
-  episodes: 0
+  episodes: 3
   greedy: true
   opponents: null
   every_env_steps: null
@@ -246,8 +248,8 @@ report:
 checkpoint:
   seconds: 120.0
   keep: 3
-  keep_every: 48000
-  metric: delay
+  keep_every: 72000
+  metric: person_delay
   goal: min
   replay: true
 limits:

@@ -1,0 +1,37 @@
+"""Compares each movement's green with what its junction's own program gives it. Axes are `movements.py`'s."""
+
+import numpy as np
+
+from convoy_envs.sumo.control.quantities import USUAL_SECONDS
+from convoy_envs.sumo.control.signals import Signals
+from convoy_envs.sumo.scenario.movements import COLOURS, STOP, Movement, Movements
+from convoy_envs.sumo.scenario.programs import Program
+
+
+class GreenShares:
+    """Shares are of the time, and only a movement's best colour counts as its green."""
+
+    def __init__(self, movements: Movements, decision: int) -> None:
+        network, self._junction = movements.network, movements.junction
+        self._fading = min(decision / USUAL_SECONDS, 1)
+        self.planned = np.array([_share(it, network.junctions[it.junction].program) for it in movements.all])  # [M]
+        self._by_green = np.zeros((len(movements.all), network.phase_counts.max()), bool)  # [M, the most greens]
+        for row, movement in zip(self._by_green, movements.all, strict=True):
+            row[: len(movement.colours)] = np.equal(movement.colours, max(movement.colours))
+        self.can_wait = self._by_green.sum(1) < network.phase_counts[self._junction]  # [M]
+        self.begin()
+
+    def begin(self) -> None:
+        self.is_served = np.zeros(len(self.planned), bool)  # [M] by the green that shows, or that a change leads to
+        self.owed = np.zeros(len(self.planned))  # [M] the planned share less a running mean of the one that it has had
+
+    def follow(self, signals: Signals) -> None:
+        """It must be called once at every decision."""
+        self.is_served = self._by_green[np.arange(len(self.planned)), signals.phase[self._junction]]
+        is_green = self.is_served & (signals.green_for[self._junction] > 0)
+        self.owed += (self.planned - is_green - self.owed) * self._fading
+
+
+def _share(movement: Movement, program: Program) -> float:
+    at_best = [COLOURS.get(it.state[movement.lights[0]], STOP) >= max(movement.colours) for it in program.phases]
+    return float(np.average(at_best, weights=[max(it.planned, 1e-3) for it in program.phases]))

@@ -1,0 +1,50 @@
+"""Keeps a green on until a lane that may be starving has had the share of the time that the program gives it.
+
+One lane passes fewer vehicles than three, so a policy is tempted to cut its green. Its queue then blocks others, but
+too late and too far away for the reward to tell. Axes are those of `scenario/movements.py`.
+"""
+
+import numpy as np
+
+from convoy_envs.batch_env import Flags
+from convoy_envs.sumo.control.detectors import DetectorsObservation
+from convoy_envs.sumo.control.green_shares import GreenShares
+from convoy_envs.sumo.scenario.movements import Movements
+from convoy_envs.sumo.scenario.traffic import QUEUE_SPEED, Traffic
+
+QUEUE = 4  # vehicles for a lane, with those that wait to enter the network
+LASTING_SECONDS = 90  # about a cycle, in which a queue below capacity clears
+BLOCKED_SECONDS = 5  # for which a lane's first vehicle has stood, so that more green would be wasted
+MARGIN = 0.18  # x share x (1 - share), by which a running mean is above its own mean when the green ends
+
+
+class Recall:
+    def __init__(
+        self, movements: Movements, shares: GreenShares, detectors: DetectorsObservation | None, decision: int
+    ) -> None:
+        self._movements, self._shares, self._detectors, self._decision = movements, shares, detectors, decision
+        for_cars = movements.of_lanes(~(movements.network.is_cycle_lane | movements.network.is_transit_lane)) > 0
+        self._applies = for_cars & ~movements.is_inner & shares.can_wait  # [M]
+        self._enough = -MARGIN * shares.planned * (1 - shares.planned)  # [M]
+        self.begin()
+
+    def begin(self) -> None:
+        self._queued_for = np.zeros(len(self._movements.network.lanes))  # [L] seconds
+
+    def keeps_green(self, traffic: Traffic, held: Flags) -> Flags:
+        """[N] It must be called at every decision. A lane that is `held`, [L], is meant to wait."""
+        movements, shares = self._movements, self._shares
+        is_owed = self._applies & shares.is_served & (shares.owed > self._enough)
+        return np.bincount(movements.junction, is_owed * movements.of_lanes(self._may_starve(traffic) & ~held)) > 0
+
+    def _may_starve(self, traffic: Traffic) -> Flags:
+        """[L]"""
+        if detectors := self._detectors:
+            queue, stalled, unseen = detectors.detected, detectors.stalled, detectors.may_hide_a_queue
+        else:
+            heading, movements = traffic.heading, self._movements
+            waiting = [*heading.movement[heading.speed < QUEUE_SPEED].tolist(), *heading.entering.values()]
+            queue = movements.by_lane(movements.count(waiting))
+            stalled, unseen = traffic.stalled, np.zeros(len(queue), bool)
+        self._queued_for = (self._queued_for + self._decision) * (queue >= QUEUE)
+        return ((self._queued_for >= LASTING_SECONDS) | unseen) & (stalled < BLOCKED_SECONDS)
