@@ -29,8 +29,8 @@ algo:
   gamma: 0.93
   gae_lambda: 0.75
   huber_delta: 1.0
-  lr: [[0, 2e-3], [300_000, 1e-3], [1_080_000, 3e-5]]
-  entropy: [[0, 0.05], [300_000, 0.035], [1_080_000, 0.008]] # with less, it soon stops exploring
+  lr: [[0, 2e-3], [300_000, 1e-3], [900_000, 3e-5]]
+  entropy: [[0, 0.05], [300_000, 0.035], [900_000, 0.008]] # with less, it soon stops exploring
 cluster: {compile: false}
-stop: {env_steps: 1_080_000, seconds: null}
+stop: {env_steps: 900_000, seconds: null}
 eval: {every_env_steps: null}

@@ -142,11 +142,19 @@ def test_a_junction_that_stands_still_runs_its_own_program_and_comes_back(make_e
     assert score(make_env(**keys, fallback_seconds=None), stay)["unfinished"] == 10
 
 
-def test_silent_detectors_give_a_junction_back_to_its_program(make_env, town, score):
-    loop = '<inductionLoop id="unused" lane="bottom0A0_1" pos="100" file="NUL"/>'
-    keys = town.signalled(additional_files=town.write("loop.add.xml", f"<additional>{loop}</additional>"))
-    assert score(make_env(**keys, observation="detectors"), stay)["fallback"] == pytest.approx(0.5, abs=0.02)
-    assert score(make_env(**keys), stay)["fallback"] == 0
+def with_loops(town, arms, **keys):
+    loops = "".join(f'<inductionLoop id="{it}" lane="{it}0A0_0" pos="100" file="NUL"/>' for it in arms.split())
+    file = town.write("loops.add.xml", f"<additional>{loops}</additional>")
+    return town.signalled(options="--no-turnarounds", additional_files=file, **keys)
+
+
+@pytest.mark.parametrize(("arms", "share"), [("bottom right", 0.5), ("bottom", 1)])
+def test_silent_detectors_or_too_few_give_a_junction_back_to_its_program(arms, share, make_env, town, score):
+    """No vehicle comes from the bottom or the right."""
+    env = make_env(**with_loops(town, arms), observation="detectors")
+    assert score(env, stay)["fallback"] == pytest.approx(share, abs=0.02)
+    assert any("too few detectors: A0" in note for note in env.notes) == (share == 1)
+    assert score(make_env(**with_loops(town, arms)), stay)["fallback"] == 0
 
 
 def hasty(step):
@@ -174,17 +182,9 @@ def test_a_lasting_queue_gets_its_planned_share(period, keys, recalled, make_env
     assert share == (pytest.approx(42 / 90, abs=0.05) if recalled else pytest.approx(0.1, abs=0.05))
 
 
-@pytest.mark.parametrize(("watched", "recalled"), [("top0A0_0", True), ("left0A0_0 right0A0_0", False)])
-def test_a_lane_without_a_detector_gets_its_planned_share(
-    watched, recalled, make_env, town, score, signal_log, tmp_path
-):
-    loops = "".join(
-        f'<inductionLoop id="{it}" lane="{it}" pos="100" file="NUL"/>' for it in {"top0A0_0", *watched.split()}
-    )
-    file = town.write("loops.add.xml", f"<additional>{loops}</additional>")
-    keys = town.signalled(
-        options="--no-turnarounds", demand=[town.flow("top", "bottom", 10, end=900)], end=900, additional_files=file
-    )
+@pytest.mark.parametrize(("arms", "recalled"), [("top bottom right", True), ("top bottom right left", False)])
+def test_a_lane_without_a_detector_gets_its_planned_share(arms, recalled, make_env, town, score, signal_log, tmp_path):
+    keys = with_loops(town, arms, demand=[town.flow("top", "bottom", 10, end=900)], end=900)
     share = share_of_green(make_env, score, signal_log, tmp_path, **keys, observation="detectors")
     assert share == (pytest.approx(42 / 90, abs=0.05) if recalled else pytest.approx(0.1, abs=0.05))
 

@@ -56,11 +56,11 @@ class Control:
         self.can_lock_up = settings.own_network and bool(areas.on_a_ring.any())
         self._gating = Gating(areas, self.network, detectors, decision)
         self._making_way = MakingWay(self.network, self.plans, detectors)
-        self._fallback = Fallback(self.network, detectors, patience, decision) if patience else None
+        self._fallback = Fallback(self.network, self._shares, detectors, patience, decision) if patience else None
         recalls = patience and settings.own_network  # results on the maps must compare with published ones
         self._recall = Recall(self.movements, self._shares, detectors, decision) if recalls else None
         self.notes += [*(note for plan in self.plans for note in plan.notes), *self.observation.notes]
-        self.notes += self._short_clearances()
+        self.notes += [*self._short_clearances(), *(self._fallback.notes if self._fallback else ())]
         self._entries = list(map(self.observation.entries, range(len(junctions))))
 
     def spec(self) -> EnvSpec:

@@ -1,9 +1,10 @@
-"""Gives a junction back to its own program while nothing moves there, or its detectors say nothing."""
+"""Gives a junction back to its own program while nothing moves there, or its detectors say too little."""
 
 import numpy as np
 
 from convoy_envs.batch_env import Flags
 from convoy_envs.sumo.control.detectors import DetectorsObservation
+from convoy_envs.sumo.control.green_shares import GreenShares
 from convoy_envs.sumo.scenario.network import Network
 from convoy_envs.sumo.scenario.traffic import Traffic
 
@@ -14,8 +15,20 @@ STAY_SECONDS = 120  # on the program, once traffic moves again
 class Fallback:
     """Axes are those of `network.py`."""
 
-    def __init__(self, network: Network, detectors: DetectorsObservation | None, patience: int, decision: int) -> None:
+    def __init__(
+        self,
+        network: Network,
+        shares: GreenShares,
+        detectors: DetectorsObservation | None,
+        patience: int,
+        decision: int,
+    ) -> None:
         self._network, self._detectors, self._patience, self._decision = network, detectors, patience, decision
+        self._is_blind = shares.goes_mostly_to(detectors.is_blind if detectors else np.zeros(len(network.lanes), bool))
+        blind = [it.id for it, is_blind in zip(network.junctions, self._is_blind, strict=True) if is_blind]
+        self.notes = [
+            f"These signals run their own programs, since they have too few detectors: {', '.join(blind)}."
+        ] * bool(blind)
         self.begin()
 
     def begin(self) -> None:
@@ -36,4 +49,4 @@ class Fallback:
         self._still = is_still * (self._still + self._decision)
         gives_up = self._still >= np.where(someone_waits, self._patience, max(SILENT_SECONDS, self._patience))
         self._left = np.where(gives_up, STAY_SECONDS, self._left - self._decision)
-        return self._left > 0
+        return (self._left > 0) | self._is_blind

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from convoy_envs.batch_env import Flags
 from convoy_envs.sumo.control.quantities import USUAL_SECONDS
 from convoy_envs.sumo.control.signals import Signals
 from convoy_envs.sumo.scenario.movements import COLOURS, STOP, Movement, Movements
@@ -12,18 +13,26 @@ class GreenShares:
     """Shares are of the time, and only a movement's best colour counts as its green."""
 
     def __init__(self, movements: Movements, decision: int) -> None:
-        network, self._junction = movements.network, movements.junction
+        network, self._movements, self._junction = movements.network, movements, movements.junction
         self._fading = min(decision / USUAL_SECONDS, 1)
         self.planned = np.array([_share(it, network.junctions[it.junction].program) for it in movements.all])  # [M]
         self._by_green = np.zeros((len(movements.all), network.phase_counts.max()), bool)  # [M, the most greens]
         for row, movement in zip(self._by_green, movements.all, strict=True):
             row[: len(movement.colours)] = np.equal(movement.colours, max(movement.colours))
-        self.can_wait = self._by_green.sum(1) < network.phase_counts[self._junction]  # [M]
+        can_wait = self._by_green.sum(1) < network.phase_counts[self._junction]
+        for_cars = movements.of_lanes(~(network.is_cycle_lane | network.is_transit_lane)) > 0
+        self.holds_cars = can_wait & for_cars & ~movements.is_inner  # [M] they can queue there before the junction
         self.begin()
 
     def begin(self) -> None:
         self.is_served = np.zeros(len(self.planned), bool)  # [M] by the green that shows, or that a change leads to
         self.owed = np.zeros(len(self.planned))  # [M] the planned share less a running mean of the one that it has had
+
+    def goes_mostly_to(self, lanes: Flags) -> Flags:
+        """[N] whether these lanes, [L], get most of the green that is planned for cars."""
+        return (
+            np.bincount(self._junction, self.holds_cars * self.planned * (self._movements.of_lanes(lanes) - 0.5)) > 1e-6
+        )
 
     def follow(self, signals: Signals) -> None:
         """It must be called once at every decision."""

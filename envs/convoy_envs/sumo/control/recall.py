@@ -23,8 +23,6 @@ class Recall:
         self, movements: Movements, shares: GreenShares, detectors: DetectorsObservation | None, decision: int
     ) -> None:
         self._movements, self._shares, self._detectors, self._decision = movements, shares, detectors, decision
-        for_cars = movements.of_lanes(~(movements.network.is_cycle_lane | movements.network.is_transit_lane)) > 0
-        self._applies = for_cars & ~movements.is_inner & shares.can_wait  # [M]
         self._enough = -MARGIN * shares.planned * (1 - shares.planned)  # [M]
         self.begin()
 
@@ -34,7 +32,7 @@ class Recall:
     def keeps_green(self, traffic: Traffic, held: Flags) -> Flags:
         """[N] It must be called at every decision. A lane that is `held`, [L], is meant to wait."""
         movements, shares = self._movements, self._shares
-        is_owed = self._applies & shares.is_served & (shares.owed > self._enough)
+        is_owed = shares.holds_cars & shares.is_served & (shares.owed > self._enough)
         return np.bincount(movements.junction, is_owed * movements.of_lanes(self._may_starve(traffic) & ~held)) > 0
 
     def _may_starve(self, traffic: Traffic) -> Flags:
