@@ -38,7 +38,7 @@ class TrafficEpisode:
         self.traffic = control.traffic(simulation.sumo)
         survey = Survey(simulation, control.network, control.plans, self._begin + window.warmup) if evaluating else None
         if programs:
-            control.supervise(gating=False, fallback=False)
+            control.supervise(self.signals, gating=False, fallback=False)
             if survey:
                 survey.on_own_programs = self._on_own_programs()
         self._meter = Meter(simulation, control.network, self._begin, window.warmup, survey)

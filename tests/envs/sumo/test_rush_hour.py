@@ -24,6 +24,11 @@ def stay(step):
     return [np.zeros(obs.shape[:2], int) for obs in step.sight.obs]
 
 
+def advance(step):
+    """Under `keep_order`, as soon as it may."""
+    return [mask[..., 1].astype(int) for mask in step.sight.action_mask]
+
+
 def runs(values):
     return [(value, len(list(same))) for value, same in groupby(values)]
 
@@ -143,7 +148,11 @@ def test_a_junction_that_stands_still_runs_its_own_program_and_comes_back(make_e
 
 
 def with_loops(town, arms, **keys):
-    loops = "".join(f'<inductionLoop id="{it}" lane="{it}0A0_0" pos="100" file="NUL"/>' for it in arms.split())
+    """An arm is named, as in `left`, or has a loop for buses alone, as in `left:bus`."""
+    bare = "".join(
+        f'<e1Detector id="{it}" lane="{it.split(":")[0]}0A0_0" pos="100" file="NUL"/>' for it in arms.split()
+    )
+    loops = bare.replace(':bus"', '" vTypes="bus"')
     file = town.write("loops.add.xml", f"<additional>{loops}</additional>")
     return town.signalled(options="--no-turnarounds", additional_files=file, **keys)
 
@@ -153,6 +162,7 @@ def test_silent_detectors_or_too_few_give_a_junction_back_to_its_program(arms, s
     """No vehicle comes from the bottom or the right."""
     env = make_env(**with_loops(town, arms), observation="detectors")
     assert score(env, stay)["fallback"] == pytest.approx(share, abs=0.02)
+    assert score(env, "max_pressure")["fallback"] == 0
     assert any("too few detectors: A0" in note for note in env.notes) == (share == 1)
     assert score(make_env(**with_loops(town, arms)), stay)["fallback"] == 0
 
@@ -182,11 +192,39 @@ def test_a_lasting_queue_gets_its_planned_share(period, keys, recalled, make_env
     assert share == (pytest.approx(42 / 90, abs=0.05) if recalled else pytest.approx(0.1, abs=0.05))
 
 
-@pytest.mark.parametrize(("arms", "recalled"), [("top bottom right", True), ("top bottom right left", False)])
+@pytest.mark.parametrize(
+    ("arms", "recalled"),
+    [("top bottom right", True), ("top bottom right left:bus", True), ("top bottom right left", False)],
+)
 def test_a_lane_without_a_detector_gets_its_planned_share(arms, recalled, make_env, town, score, signal_log, tmp_path):
     keys = with_loops(town, arms, demand=[town.flow("top", "bottom", 10, end=900)], end=900)
     share = share_of_green(make_env, score, signal_log, tmp_path, **keys, observation="detectors")
     assert share == (pytest.approx(42 / 90, abs=0.05) if recalled else pytest.approx(0.1, abs=0.05))
+
+
+def test_parked_cars_are_no_queue(make_env, town, score):
+    bays = '<parkingArea id="bays" lane="top0A0_0" startPos="20" endPos="80" roadsideCapacity="8"/>'
+    parked = (
+        '<flow id="p" from="top0A0" to="A0bottom0" end="20" number="6"><stop parkingArea="bays" until="900"/></flow>'
+    )
+    file = town.write("bays.add.xml", f"<additional>{bays}</additional>")
+    keys = town.signalled(options="--no-turnarounds", additional_files=file, demand=[parked], end=400)
+    assert score(make_env(**keys, keep_order=True), advance)["recalled"] == 0
+
+
+def test_the_green_during_a_pedestrian_clearance_counts_towards_the_share(make_env, town, score, signal_log, tmp_path):
+    """Both roads are over capacity, so recall alone sets the cycle. The program's lasts 90 s."""
+    options = "--sidewalks.guess --crossings.guess --no-turnarounds --tls.crossing-clearance.time 12"
+    demand = [town.flow("left", "right", 3), town.flow("top", "bottom", 3)]
+    score(
+        make_env(**town.signalled(options=options, demand=demand, end=1000), keep_order=True), advance, folder=tmp_path
+    )
+    greens = [
+        length
+        for colour, length in runs(it[1] for it in signal_log(tmp_path / "signals-1.xml", 1000)["A0"])
+        if colour == "G"
+    ]
+    assert 30 < np.median(greens[-5:]) < 60
 
 
 def test_a_stored_run_has_no_gating_and_the_shipped_policy_has():

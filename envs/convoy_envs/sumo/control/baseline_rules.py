@@ -42,7 +42,7 @@ GATED = ("gated_max_pressure",)
 
 def follow_rule(name: str, control: Control, traffic: Traffic, signals: Signals) -> Indices:
     """[N] each signal's allowed action with the highest score."""
-    control.supervise(gating=name in GATED, fallback=False)
+    control.supervise(signals, gating=name in GATED, fallback=False)
     scores = np.split(RULES[name](control.network, traffic, signals), control.network.first_phase[1:])
     by_signal = zip(control.choices, scores, signals.allowed, signals.phase.tolist(), strict=True)
     return np.array([choice.best(score, allowed, green) for choice, score, allowed, green in by_signal])

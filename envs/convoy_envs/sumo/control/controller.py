@@ -81,20 +81,22 @@ class Control:
         for part in (self.movements, self._shares, self._gating, self._fallback, self._recall):
             if part:
                 part.begin()
-        self.supervise(self.settings.gating, fallback=True)
         signals = Signals(simulation, self.plans, self.network)
+        self.supervise(signals, self.settings.gating, fallback=True)
         self._holding = Holding(signals)
         return signals
 
-    def supervise(self, gating: bool, fallback: bool) -> None:
+    def supervise(self, signals: Signals, gating: bool, fallback: bool) -> None:
         """What is to overrule the actions for the rest of the episode. A baseline has its own choice."""
         self._gates, self._falls_back = gating, fallback
+        signals.on_program[:], signals.recalled = False, {}  # the first decision was prepared for the policy
 
     def look(self, traffic: Traffic, signals: Signals) -> tuple[list[NDArray[np.float32]], list[Flags] | None]:
         """Each signal's observation and action mask. It must be called at every decision, since it notes who waits."""
         if self.rules.max_wait is not None or self.observation.shows_waits or self._gates:
             signals.note_calls(self.network, self.observation.calls(traffic))
-        self._shares.follow(signals)
+        if self._recall or self.settings.movements:
+            self._shares.follow(signals)
         if self.detectors:
             self.detectors.remember(traffic, self.rules.decision)
         if self._gates:
@@ -104,10 +106,8 @@ class Control:
         self._holding.ask_for(gates)
         if self._fallback and self._falls_back:
             signals.on_program = self._fallback.on_program(traffic, signals.held_lanes)
-        if self._falls_back and self._recall:
-            signals.recalled = self._recall.keeps_green(traffic, signals.held_lanes)
-        else:
-            signals.recalled[:] = False
+            if self._recall:
+                signals.recalled = self._recall.greens(traffic, signals)
         features = self.observation.features(traffic, signals).astype(np.float32)
         obs = [features[entries] for entries in self._entries]
         if self.rules.plain and not self.settings.movements:  # as in sumo-rl, a switch too early is just ignored

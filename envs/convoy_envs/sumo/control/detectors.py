@@ -67,6 +67,7 @@ class DetectorsObservation(ApproachesObservation):
         self._sumos_begin = seconds_in(sumo.simulation.getOption("begin"))
         self.loop_meters = self._loops_on.max(np.array(before_the_line))  # [L] of the farthest
         self.is_blind = (self._loops_on.sum(np.ones(len(self._loops))) == 0) & (self._covered == 0)  # [L]
+        self.misses_cars = self._covered == 0  # [L] it is blind, or its detectors are only for buses or the like
         self.notes = [
             f"The scenario has no detectors on the approaches, so each lane gets one of {network.detector_meters:g} m."
             if self._generated
@@ -104,8 +105,10 @@ class DetectorsObservation(ApproachesObservation):
 
     @property
     def may_hide_a_queue(self) -> Flags:
-        """[L] It has no area at the stop line, and either no detector at all or one that traffic is passing."""
-        return ~self._watched & (self.is_blind | (self.detected > 0) | (self._reported[2] > 1 - PASSING_SECONDS / GAP))
+        """[L] It has no area at the stop line, and either no detector for cars or one that traffic is passing."""
+        return ~self._watched & (
+            self.misses_cars | (self.detected > 0) | (self._reported[2] > 1 - PASSING_SECONDS / GAP)
+        )
 
     @property
     def stalled(self) -> Floats:

@@ -24,11 +24,11 @@ class Fallback:
         decision: int,
     ) -> None:
         self._network, self._detectors, self._patience, self._decision = network, detectors, patience, decision
-        self._is_blind = shares.goes_mostly_to(detectors.is_blind if detectors else np.zeros(len(network.lanes), bool))
-        blind = [it.id for it, is_blind in zip(network.junctions, self._is_blind, strict=True) if is_blind]
-        self.notes = [
-            f"These signals run their own programs, since they have too few detectors: {', '.join(blind)}."
-        ] * bool(blind)
+        unseen = detectors.misses_cars if detectors else np.zeros(len(network.lanes), bool)
+        # An actuated program's planned times are no plan for its traffic.
+        self._is_blind = shares.goes_mostly_to(unseen) & [it.program.type == "static" for it in network.junctions]
+        blind = ", ".join(network.junctions[it].id for it in np.flatnonzero(self._is_blind))
+        self.notes = [f"These signals keep their own programs, for too few detectors: {blind}."] if blind else []
         self.begin()
 
     def begin(self) -> None:

@@ -5,21 +5,22 @@ import numpy as np
 from convoy_envs.batch_env import Flags
 from convoy_envs.sumo.control.quantities import USUAL_SECONDS
 from convoy_envs.sumo.control.signals import Signals
-from convoy_envs.sumo.scenario.movements import COLOURS, STOP, Movement, Movements
+from convoy_envs.sumo.scenario.movements import COLOURS, Movement, Movements
 from convoy_envs.sumo.scenario.programs import Program
 
 
 class GreenShares:
-    """Shares are of the time, and only a movement's best colour counts as its green."""
+    """Shares are of the time. A movement's green is its best colour, even while gating holds it red."""
 
     def __init__(self, movements: Movements, decision: int) -> None:
         network, self._movements, self._junction = movements.network, movements, movements.junction
         self._fading = min(decision / USUAL_SECONDS, 1)
-        self.planned = np.array([_share(it, network.junctions[it.junction].program) for it in movements.all])  # [M]
-        self._by_green = np.zeros((len(movements.all), network.phase_counts.max()), bool)  # [M, the most greens]
-        for row, movement in zip(self._by_green, movements.all, strict=True):
+        self._greens = [(it.junction, it.lights[0], _best_letters(it)) for it in movements.all]  # [M]
+        self.planned = np.array([_share(network.junctions[it[0]].program, *it[1:]) for it in self._greens])  # [M]
+        self.by_green = np.zeros((len(movements.all), network.phase_counts.max()), bool)  # [M, the most greens]
+        for row, movement in zip(self.by_green, movements.all, strict=True):
             row[: len(movement.colours)] = np.equal(movement.colours, max(movement.colours))
-        can_wait = self._by_green.sum(1) < network.phase_counts[self._junction]
+        can_wait = self.by_green.sum(1) < network.phase_counts[self._junction]
         for_cars = movements.of_lanes(~(network.is_cycle_lane | network.is_transit_lane)) > 0
         self.holds_cars = can_wait & for_cars & ~movements.is_inner  # [M] they can queue there before the junction
         self.begin()
@@ -36,11 +37,15 @@ class GreenShares:
 
     def follow(self, signals: Signals) -> None:
         """It must be called once at every decision."""
-        self.is_served = self._by_green[np.arange(len(self.planned)), signals.phase[self._junction]]
-        is_green = self.is_served & (signals.green_for[self._junction] > 0)
+        self.is_served = self.by_green[np.arange(len(self.planned)), signals.phase[self._junction]]
+        is_green = [signals.holds[slot].planned[light] in letters for slot, light, letters in self._greens]
         self.owed += (self.planned - is_green - self.owed) * self._fading
 
 
-def _share(movement: Movement, program: Program) -> float:
-    at_best = [COLOURS.get(it.state[movement.lights[0]], STOP) >= max(movement.colours) for it in program.phases]
-    return float(np.average(at_best, weights=[max(it.planned, 1e-3) for it in program.phases]))
+def _best_letters(movement: Movement) -> str:
+    return "".join(letter for letter, colour in COLOURS.items() if colour >= max(movement.colours))
+
+
+def _share(program: Program, light: int, letters: str) -> float:
+    is_green = [phase.state[light] in letters for phase in program.phases]
+    return float(np.average(is_green, weights=[max(phase.planned, 1e-3) for phase in program.phases]))

@@ -9,6 +9,7 @@ import numpy as np
 from convoy_envs.batch_env import Flags
 from convoy_envs.sumo.control.detectors import DetectorsObservation
 from convoy_envs.sumo.control.green_shares import GreenShares
+from convoy_envs.sumo.control.signals import Signals
 from convoy_envs.sumo.scenario.movements import Movements
 from convoy_envs.sumo.scenario.traffic import QUEUE_SPEED, Traffic
 
@@ -23,17 +24,23 @@ class Recall:
         self, movements: Movements, shares: GreenShares, detectors: DetectorsObservation | None, decision: int
     ) -> None:
         self._movements, self._shares, self._detectors, self._decision = movements, shares, detectors, decision
+        self._meters = np.array([it.is_meter for it in movements.network.junctions])  # [N] their queues are meant
         self._enough = -MARGIN * shares.planned * (1 - shares.planned)  # [M]
         self.begin()
 
     def begin(self) -> None:
         self._queued_for = np.zeros(len(self._movements.network.lanes))  # [L] seconds
 
-    def keeps_green(self, traffic: Traffic, held: Flags) -> Flags:
-        """[N] It must be called at every decision. A lane that is `held`, [L], is meant to wait."""
+    def greens(self, traffic: Traffic, signals: Signals) -> dict[int, Flags]:
+        """By slot, [G] those that go on serving such lanes. It must be called at every decision."""
         movements, shares = self._movements, self._shares
-        is_owed = shares.holds_cars & shares.is_served & (shares.owed > self._enough)
-        return np.bincount(movements.junction, is_owed * movements.of_lanes(self._may_starve(traffic) & ~held)) > 0
+        may_starve = movements.of_lanes(self._may_starve(traffic) & ~signals.held_lanes) > 0
+        is_free = (signals.may_switch & ~signals.on_program & ~self._meters)[movements.junction]
+        owed = may_starve & is_free & shares.holds_cars & shares.is_served & (shares.owed > self._enough)  # [M]
+        return {
+            slot: shares.by_green[owed & (movements.junction == slot), : movements.network.phase_counts[slot]].all(0)
+            for slot in set(movements.junction[owed].tolist())
+        }
 
     def _may_starve(self, traffic: Traffic) -> Flags:
         """[L]"""
@@ -41,8 +48,10 @@ class Recall:
             queue, stalled, unseen = detectors.detected, detectors.stalled, detectors.may_hide_a_queue
         else:
             heading, movements = traffic.heading, self._movements
-            waiting = [*heading.movement[heading.speed < QUEUE_SPEED].tolist(), *heading.entering.values()]
-            queue = movements.by_lane(movements.count(waiting))
+            slow = movements.count(heading.movement[(heading.speed < QUEUE_SPEED) & ~traffic.is_stopped])
+            # Those that wait to enter the network may do so far away, for another reason.
+            entering = movements.count(heading.entering.values()) * (movements.of_lanes(traffic.vehicles) > 0)
+            queue = movements.by_lane(slow + entering)
             stalled, unseen = traffic.stalled, np.zeros(len(queue), bool)
         self._queued_for = (self._queued_for + self._decision) * (queue >= QUEUE)
         return ((self._queued_for >= LASTING_SECONDS) | unseen) & (stalled < BLOCKED_SECONDS)

@@ -44,11 +44,9 @@ class Sightings:
 
     def read(self, traffic: Traffic, colours: Floats) -> tuple[Columns, Floats, Floats]:
         """The columns, and the queued and the moving vehicles by lane, [L]. It must be called at every decision."""
-        heading, vehicle = traffic.heading, traffic.sumo.vehicle
+        heading = traffic.heading
         speed, weight = heading.speed, traffic.weights(heading.names)  # [V]
-        counts = np.ones_like(weight) if self._has_riders else weight
-        for standing in np.flatnonzero(speed == 0):
-            counts[standing] *= not vehicle.isStopped(heading.names[standing])  # a bus at its stop waits for no green
+        counts = ~traffic.is_stopped * (1.0 if self._has_riders else weight)
         near, slow = counts * (heading.meters < NEAR_METERS), speed < QUEUE_SPEED
         queued, moving = (self._movements.by_lane(self._sum(heading, near * which)) for which in (slow, ~slow))
         own = self._approaching(heading, counts) | self._around(traffic, heading)

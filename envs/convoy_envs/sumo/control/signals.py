@@ -49,7 +49,7 @@ class Signals:
         self.phase = np.zeros(len(plans), np.intp)  # [N] the green that shows, or that a change is leading to
         self.on_program = np.zeros(len(plans), bool)  # [N] it follows its own program, whatever is wanted
         self.first_served: dict[int, int] = {}  # by slot, a light that gets its best green as soon as it may
-        self.recalled = np.zeros(len(plans), bool)  # [N] it keeps its green, as far as the limits allow
+        self.recalled: dict[int, Flags] = {}  # by slot, [G] the greens to choose from, as far as the limits allow
         self.held_lanes = np.zeros(len(network.lanes), bool)  # [L] one of its lights is to stay red
         self._switched_at = np.full(len(plans), now)  # [N]
         self._green_at = np.full(len(plans), now)  # [N]
@@ -146,13 +146,13 @@ class Signals:
             elif slot in self.first_served:
                 best = own & plan.relieves[:, plan.place_of(self.first_served[slot])]
                 own &= best if best.any() else True
-            elif self.recalled[slot] and own[green]:
-                own &= np.arange(len(own)) == green
+            elif slot in self.recalled and (own & self.recalled[slot]).any():
+                own &= self.recalled[slot]
         return allowed
 
     def nearest_allowed(self, wanted: Indices) -> Indices:
         """[N] In place of a `wanted` green that is not allowed, a signal keeps its green, or else takes the next."""
-        if self._rules.plain and not ((self.on_program | self.recalled).any() or self.first_served):
+        if self._rules.plain and not (self.on_program.any() or self.first_served or self.recalled):
             return wanted
         return np.array([self._nearest_allowed(slot, green) for slot, green in enumerate(wanted)])
 
@@ -205,7 +205,7 @@ class Signals:
 
     def _nearest_allowed(self, slot: int, wanted: int) -> int:
         green = self.phase[slot]
-        if self._rules.plain and not (self.on_program[slot] or self.recalled[slot] or slot in self.first_served):
+        if self._rules.plain and not (self.on_program[slot] or slot in self.first_served or slot in self.recalled):
             return wanted
         choices = wanted, green, self.plans[slot].after(green), int(self.allowed[slot].argmax())
         return next(choice for choice in choices if self.allowed[slot][choice])

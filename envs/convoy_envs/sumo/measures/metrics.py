@@ -40,7 +40,8 @@ class Meter:
             )
         else:
             self._halted += traffic.approach_halted
-            self._overruled += self._network.incoming.sum(signals.held_lanes) > 0, signals.recalled, signals.on_program
+            recalled = [slot in signals.recalled for slot in range(len(signals.phase))]
+            self._overruled += self._network.incoming.sum(signals.held_lanes) > 0, recalled, signals.on_program
             self._occupancy.sample(traffic.sumo)
             self._samples += 1
 

@@ -28,7 +28,8 @@ def read_nema(sumo: Sumo, signal: str, crossings: frozenset[int]) -> Program | N
         ending = [phase for phase in now if phase not in then] or now
         least = max(_seconds(phase, "minDur") for phase in now)
         state, coming = _together(now), _together(then)
-        phases.append(Phase(state, least, max(least, min(_seconds(phase, "maxDur") for phase in ending))))
+        split = max(least, min(_seconds(phase, "maxDur") for phase in ending))
+        phases.append(Phase(state, least, split, duration=split))
         stops = [
             old in GREEN and (new not in GREEN or old + new == "Gg") for old, new in zip(state, coming, strict=True)
         ]

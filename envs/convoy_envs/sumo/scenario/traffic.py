@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from convoy_envs.batch_env import Flags
 from convoy_envs.sumo.scenario.library import Sumo
 from convoy_envs.sumo.scenario.movements import Heading, Movements
 from convoy_envs.sumo.scenario.network import Floats
@@ -31,6 +32,13 @@ class Traffic:
     @cached_property
     def heading(self) -> Heading:
         return self._movements.heading(self.sumo)
+
+    @cached_property
+    def is_stopped(self) -> Flags:
+        """[V] by `heading`: it is parked or at a stop, and so waits for no green."""
+        stopped = self.heading.speed == 0
+        stopped[stopped] = [self.sumo.vehicle.isStopped(self.heading.names[it]) for it in np.flatnonzero(stopped)]
+        return stopped
 
     def weights(self, names: Sequence[str]) -> Floats:
         """[V] by `env.priority`."""
