@@ -162,8 +162,8 @@ def test_silent_detectors_or_too_few_give_a_junction_back_to_its_program(arms, s
     """No vehicle comes from the bottom or the right."""
     env = make_env(**with_loops(town, arms), observation="detectors")
     assert score(env, stay)["fallback"] == pytest.approx(share, abs=0.02)
-    assert score(env, "max_pressure")["fallback"] == 0
     assert any("too few detectors: A0" in note for note in env.notes) == (share == 1)
+    assert score(make_env(**with_loops(town, arms), observation="detectors"), "max_pressure")["fallback"] == 0
     assert score(make_env(**with_loops(town, arms)), stay)["fallback"] == 0
 
 
