@@ -11,9 +11,9 @@ algo:
   batch_size: 1440
   epochs: 4
   minibatches: 8
-  gamma: 0.9
-  gae_lambda: 0.7
-  entropy: 0.003
+  gamma: 0.93
+  gae_lambda: 0.75
+  entropy: 0.008
   huber_delta: 1.0
   critic_lr: 1.5e-3
   lr: [[0, 1e-5], [5760, 5e-4], [72_000, 5e-5]] # low at first, since the critic starts anew

@@ -16,7 +16,7 @@ from convoy_envs.sumo.scenario.traffic import QUEUE_SPEED, Traffic
 QUEUE = 4  # vehicles for a lane, with those that wait to enter the network
 LASTING_SECONDS = 90  # about a cycle, in which a queue below capacity clears
 BLOCKED_SECONDS = 5  # for which a lane's first vehicle has stood, so that more green would be wasted
-MARGIN = 0.3  # x share x (1 - share); a running mean is about that much above its own mean when the green ends
+MARGIN = 0.2  # x share x (1 - share); when a green ends, a running mean is that much above its mean over the cycle
 
 
 class Recall:

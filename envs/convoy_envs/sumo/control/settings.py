@@ -25,7 +25,7 @@ class ControlSettings:
 
     observation: ObservationName
     movements: bool
-    movement_quantities: Literal[35, 59, 62]
+    movement_quantities: Literal[35, 62]
     priority: dict[str, Annotated[float, Field(ge=0)]] | Literal["auto", "people", "occupancy"] | None
     detector_meters: Annotated[float, Field(ge=1)]
     detector_faults: Annotated[float, Field(ge=0, le=1)]
