@@ -125,7 +125,7 @@ algo:
     - 0.002
   - - 300000.0
     - 0.001
-  - - 1080000.0
+  - - 900000.0
     - 3.0e-05
   max_grad_norm: 0.5
   max_bad_updates: 20
@@ -155,7 +155,7 @@ algo:
     - 0.05
   - - 300000.0
     - 0.035
-  - - 1080000.0
+  - - 900000.0
     - 0.008
   value_weight: 0.5
   huber_delta: 1.0
@@ -217,7 +217,7 @@ search:
       - 0.95
       - 0.99
 stop:
-  env_steps: 1080000
+  env_steps: 900000
   seconds: null
   iterations: null
   return: null
