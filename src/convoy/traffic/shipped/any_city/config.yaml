@@ -1,7 +1,7 @@
 format: 4
 first_format: 4
 mode: train
-seed: 10
+seed: 11
 run_dir: null
 init_from: null
 dataset: null
@@ -122,11 +122,13 @@ algo:
   gamma: 0.93
   lr:
   - - 0.0
-    - 0.002
-  - - 300000.0
-    - 0.001
-  - - 900000.0
-    - 3.0e-05
+    - 1.0e-05
+  - - 10800.0
+    - 1.0e-05
+  - - 21600.0
+    - 0.0007
+  - - 504000.0
+    - 2.0e-05
   max_grad_norm: 0.5
   max_bad_updates: 20
   adam_epsilon: 1.0e-05
@@ -147,15 +149,17 @@ algo:
   reference_steps: 200000
   n_steps: null
   normalise_advantages: true
-  critic_lr: null
+  critic_lr:
+  - - 0.0
+    - 0.002
+  - - 504000.0
+    - 0.0001
   target_rate: null
   target_period: 1
   entropy:
   - - 0.0
-    - 0.05
-  - - 300000.0
-    - 0.035
-  - - 900000.0
+    - 0.025
+  - - 504000.0
     - 0.008
   value_weight: 0.5
   huber_delta: 1.0
@@ -217,7 +221,7 @@ search:
       - 0.95
       - 0.99
 stop:
-  env_steps: 900000
+  env_steps: 504000
   seconds: null
   iterations: null
   return: null
