@@ -1,5 +1,5 @@
 # @package _global_
-# One signal policy for any network, trained on generated ones alone. It makes the weights that ship with Convoy.
+# One signal policy for any network, trained on generated ones alone. The shipped policy was trained with it.
 defaults:
   - override /env: sumo
   - override /algo: ppo
