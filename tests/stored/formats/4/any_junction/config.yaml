@@ -2,7 +2,7 @@ format: 4
 first_format: 4
 mode: train
 seed: 0
-run_dir: /tmp/tmpyawey7gu
+run_dir: /tmp/tmps4ac5bf0
 init_from: null
 dataset: null
 force: false

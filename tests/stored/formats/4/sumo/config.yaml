@@ -2,7 +2,7 @@ format: 4
 first_format: 4
 mode: train
 seed: 0
-run_dir: /tmp/tmpu_26722o
+run_dir: /tmp/tmpj4jni_qg
 init_from: null
 dataset: null
 force: false
