@@ -138,12 +138,11 @@ def test_loops_count_every_vehicle_though_their_period_starts_anew(period, town,
     )
     files = cars(town, *["right"] * 9)
     sumocfg = town.config(net_file=files["net"], route_files=files["routes"], additional_files=loop)
-    env = make_env(sumocfg=sumocfg, **PLAIN, observation="detectors")
+    # With a single loop, the fallback would run the program, whose green lowers the count.
+    env = make_env(sumocfg=sumocfg, **PLAIN, observation="detectors", fallback_seconds=None)
     _, rows = after(env, 12)
-    assert (3 * rows[AHEAD]["counted"], rows[AHEAD]["is_blind"]) == (
-        pytest.approx(9, abs=2),
-        0,
-    )  # one may be in two periods
+    assert 3 * rows[AHEAD]["counted"] == pytest.approx(9, abs=2)  # one may be in two periods
+    assert not rows[AHEAD]["is_blind"]
     assert 50 * rows[AHEAD]["loop_meters"] == pytest.approx(env.network.lengths[0] - 40)
     assert all(row["is_blind"] for name, row in rows.items() if name[0] != "left0A0_0")
 
