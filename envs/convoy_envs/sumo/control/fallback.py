@@ -27,7 +27,7 @@ class Fallback:
         unseen = detectors.misses_cars if detectors else np.zeros(len(network.lanes), bool)
         # An actuated program's planned times are no plan for its traffic.
         self._is_blind = shares.goes_mostly_to(unseen) & [it.program.type == "static" for it in network.junctions]
-        blind = ", ".join(network.junctions[it].id for it in np.flatnonzero(self._is_blind))
+        blind = ", ".join(network.junctions[it].id for it in np.flatnonzero(self._is_blind).tolist())
         self.notes = [f"These signals keep their own programs, for too few detectors: {blind}."] if blind else []
         self.begin()
 

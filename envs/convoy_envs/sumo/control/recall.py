@@ -37,8 +37,9 @@ class Recall:
         may_starve = movements.of_lanes(self._may_starve(traffic) & ~signals.held_lanes) > 0
         is_free = (signals.may_switch & ~signals.on_program & ~self._meters)[movements.junction]
         owed = may_starve & is_free & shares.holds_cars & shares.is_served & (shares.owed > self._enough)  # [M]
+        counts = movements.network.phase_counts
         return {
-            slot: shares.by_green[owed & (movements.junction == slot), : movements.network.phase_counts[slot]].all(0)
+            slot: np.logical_and.reduce(shares.by_green[owed & (movements.junction == slot), : counts[slot]])
             for slot in set(movements.junction[owed].tolist())
         }
 

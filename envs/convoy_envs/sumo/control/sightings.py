@@ -46,7 +46,7 @@ class Sightings:
         """The columns, and the queued and the moving vehicles by lane, [L]. It must be called at every decision."""
         heading = traffic.heading
         speed, weight = heading.speed, traffic.weights(heading.names)  # [V]
-        counts = ~traffic.is_stopped * (1.0 if self._has_riders else weight)
+        counts = np.where(traffic.is_stopped, 0.0, 1.0 if self._has_riders else weight)
         near, slow = counts * (heading.meters < NEAR_METERS), speed < QUEUE_SPEED
         queued, moving = (self._movements.by_lane(self._sum(heading, near * which)) for which in (slow, ~slow))
         own = self._approaching(heading, counts) | self._around(traffic, heading)
