@@ -61,6 +61,25 @@ def test_whole_graphs_agree_with_eager_code(overrides, monkeypatch):
     torch.testing.assert_close(state, eager_state, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("worth_skipping", [-1, 1])
+def test_one_compiled_variant_serves_whole_episodes_of_any_length(worth_skipping, monkeypatch):
+    monkeypatch.setattr("convoy.models.rows.WORTH_SKIPPING_COMPILED", worth_skipping)
+    lab = Lab("experiment=epymarl", "env.id=Foraging-5x5-2p-1f-v3")
+    trainer, widths = lab.plan.trainer().start(), set()
+    trainer.compiled = Compiler(True, fullgraph=True, backend="aot_eager")
+    learn = trainer.loss_terms
+    trainer.loss_terms = lambda batch, steps: widths.add(batch.valued.shape[1]) or learn(batch, steps)
+    torch.compiler.reset()
+    for iteration in range(6):
+        rollout, _ = lab.worker.sample(lab.trainer.actors.state_dict(), 500 * iteration)
+        with torch.compiler.set_stance("fail_on_recompile" if iteration else "default"):
+            metrics = trainer.update(rollout, 0)
+        assert metrics == pytest.approx(lab.trainer.update(rollout, 0), rel=1e-3, abs=1e-4)
+    assert len(widths) > 1
+    assert max(widths) < 500
+
+
 def test_the_compiled_acting_step_of_an_array_env_gives_the_eager_rollout():
     plan, rollouts = make_plan(config_of("experiment=debug", "env=cartpole", "algo=qmix", "model=gru")), []
     torch.compiler.reset()
@@ -113,7 +132,10 @@ def test_auto_times_both_once_and_follows_the_verdict(tmp_path, monkeypatch, cap
         ("stop.env_steps=null", True),
         ("stop.env_steps=null stop.seconds=30", False),
         ("stop.env_steps=null cluster.compile=false", False),
-        ("stop.env_steps=null algo.whole_episodes=true", False),
+        ("stop.env_steps=null algo.whole_episodes=true", True),
+        ("stop.env_steps=null algo.whole_episodes=true model=gru", False),
+        ("env=foraging algo=mappo stop.env_steps=10_000_000 model.hidden=[64,64]", False),
+        ("env=foraging algo=mappo stop.env_steps=10_000_000 model.hidden=[128,128]", True),
         ("stop.env_steps=null algo.loss._target_=runs.unruly.Exploding", False),
         ("stop.iterations=1 cluster.compile=true", True),
     ],

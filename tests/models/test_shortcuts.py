@@ -122,10 +122,12 @@ def test_each_policy_gets_as_many_rows_and_all_of_its_own():
     assert equal_rows_of(present).places.tolist() == [1, 3, 5, 9, 10, 11]
 
 
-def test_tanh_and_its_gradient(monkeypatch):
+@pytest.mark.parametrize(("is_compiling", "error"), [(False, 2e-7), (True, 5e-7)])
+def test_tanh_and_its_gradient(is_compiling, error, monkeypatch):
     monkeypatch.setattr("convoy.models.layers.IS_AMD", True)
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: is_compiling)
     values = torch.cat([torch.linspace(-20, 20, 10_001), torch.tensor([-1e30, 1e30])]).requires_grad_()
     result, exact = Tanh()(values), values.double().tanh()
     result.sum().backward()
-    torch.testing.assert_close(result.double(), exact, atol=2e-7, rtol=0)
-    torch.testing.assert_close(values.grad.double(), 1 - exact.square(), atol=5e-7, rtol=0)
+    torch.testing.assert_close(result.double(), exact, atol=error, rtol=0)
+    torch.testing.assert_close(values.grad.double(), 1 - exact.square(), atol=2.5 * error, rtol=0)

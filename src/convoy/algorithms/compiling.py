@@ -56,6 +56,12 @@ class Compiler:
         """A number would be a constant of the compiled code, which each iteration would have to compile anew."""
         return torch.full((), number, device=self.device) if self.enabled else number
 
+    def varying(self, values: Tensor, axis: int) -> Tensor:
+        """`values`, marked so that one compiled variant serves every size of this `axis`."""
+        if self.enabled:
+            torch._dynamo.maybe_mark_dynamic(values, axis)
+        return values
+
     def as_before(self, repeats: bool) -> AbstractContextManager[Any]:
         """Calls in it skip most checks of their arguments, if these are known to be like those of the last call."""
         return torch.compiler.set_stance(skip_guard_eval_unsafe=True) if self.enabled and repeats else nullcontext()

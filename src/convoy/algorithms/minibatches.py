@@ -59,7 +59,9 @@ class MinibatchTrainer(Trainer):
 
     def _without_padding(self, batch: TrainBatch) -> TrainBatch:
         """The sequences [L, B] that have something to learn from and a few more, where their number may vary."""
-        if not self.config.whole_episodes or self.compiled.enabled or not may_read(batch.valued):
+        if not self.config.whole_episodes or not may_read(batch.valued):
             return batch
         columns = filled_up(batch.valued.any(-1).any(0)).nonzero()[:, 0]
-        return map_tree(partial(torch.index_select, dim=1, index=columns), batch) if len(columns) else batch
+        if not len(columns):
+            return batch
+        return map_tree(lambda leaf: self.compiled.varying(leaf.index_select(1, columns), 1), batch)

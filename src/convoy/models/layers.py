@@ -16,7 +16,7 @@ Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
 
 class Tanh(nn.Tanh):
-    """Where it is quicker, as 2 sigmoid(2x) - 1, which is exact to 2e-7."""
+    """On a CPU it takes a quicker way than PyTorch's where there is one. Each is exact to 5e-7."""
 
     def forward(self, values: Tensor) -> Tensor:
         if not _takes_the_detour(values):
@@ -25,16 +25,23 @@ class Tanh(nn.Tanh):
 
 
 def tanh_(values: Tensor) -> Tensor:
-    """The same in place, without a gradient."""
+    """The same in place, in eager code and without a gradient."""
     return _quick_tanh(values, out=values) if _takes_the_detour(values) else values.tanh_()
 
 
 def _takes_the_detour(values: Tensor) -> bool:
     """PyTorch's tanh is Intel's. On AMD's processors it is twice as slow as ours; on Intel's, twice as fast."""
-    return IS_AMD and may_read(values) and values.numel() >= 4096 and values.dtype == torch.float32
+    is_quicker = _is_compiling_for_the_cpu(values) or (IS_AMD and may_read(values) and values.numel() >= 4096)
+    return is_quicker and values.dtype == torch.float32
 
 
 def _quick_tanh(values: Tensor, out: Tensor | None = None) -> Tensor:
+    if torch.compiler.is_compiling():  # a minimax fit up to 8; in one loop, it takes a fifth of the time of `exp`
+        values = values.clamp(-8, 8)
+        square = values * values
+        above = 1 + square * (0.129303578 + square * (2.95581095e-3 + square * 1.14751486e-5))
+        below = 0.46263612 + square * (2.38357987e-2 + square * (2.39315385e-4 + square * 2.47324378e-7))
+        return values * above / (1 + square * below)
     halves = torch.add(values, values, out=out).sigmoid_()
     return torch.add(_MINUS_ONE, halves, alpha=2, out=halves)
 

@@ -46,8 +46,8 @@ class RunningMeanStd(nn.Module):
         rows = max(1, _ROWS_AT_ONCE // max(1, self.mean.numel()))
         for chunk, counted in zip(values.split(rows), real.split(rows), strict=True):
             # Measured from the old mean, so that a large offset costs no precision.
-            offset = torch.where(counted, chunk.double() - self.mean, 0.0)
-            sums += torch.stack([counted.expand_as(chunk).sum(0), offset.sum(0), offset.square().sum(0)])
+            offset = chunk.to(torch.float64, copy=True).sub_(self.mean).masked_fill_(~counted, 0.0)
+            sums += torch.stack([counted.sum(0).expand_as(self.mean), offset.sum(0), offset.mul_(offset).sum(0)])
         sums = over_learners(sums)
         added, total, squares = torch.where(sums.float().isfinite().all(), sums, 0.0)  # the loss will name the term
         if self.memory is not None:

@@ -22,7 +22,7 @@ TIMED_STEPS = 10
 # Rounded from the runs in docs/benchmarks.md. They are constants, so that a command always decides alike.
 COMPILE_SECONDS = 60.0
 SAVED_A_GRADIENT_STEP = 5e-4
-SAVED_A_ROW = 5e-7  # one agent's step in a minibatch
+SAVED_A_UNIT = 4e-9  # of a hidden layer, for one agent's step in a minibatch
 SAVED_A_DEVICE_STEP = 7e-4  # of all copies of a `TensorGame`
 
 
@@ -101,11 +101,11 @@ def _compiling_may_pay(plan: Plan, found: Findings) -> bool:
     assert isinstance(algo, TrainerConfig)
     if not plan.is_built_in:  # a user's part may do what compiled code cannot
         return False
-    if algo.whole_episodes and not config.cluster.gpus_per_learner:  # eager code skips the padding, which may grow
-        return False
+    if algo.whole_episodes and config.model.memory and not config.cluster.gpus_per_learner:
+        return False  # only an eager GRU skips the padding, which may grow
     steps = getattr(algo, "updates", 1) * getattr(algo, "epochs", 1) * getattr(algo, "minibatches", 1)
     rows = steps * algo.minibatch_steps(shares.steps, shares.num_envs)
-    saved = steps * SAVED_A_GRADIENT_STEP + rows * len(found.spec.agents) * SAVED_A_ROW
+    saved = steps * SAVED_A_GRADIENT_STEP + rows * len(found.spec.agents) * sum(config.model.hidden) * SAVED_A_UNIT
     saved += found.is_tensor_game * shares.steps * SAVED_A_DEVICE_STEP
     # The code to compile grows with the policies, and on a GPU with the steps through which a GRU is unrolled.
     unrolled = bool(config.model.memory and config.cluster.gpus_per_learner) * algo.sequence_steps(shares.steps)

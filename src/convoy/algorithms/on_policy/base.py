@@ -136,8 +136,8 @@ class OnPolicy(MinibatchTrainer):
 
     def _values(self, critic: nn.Module, rollout: Rollout, obs: ObsBatch, timeline: Timeline) -> tuple[Tensor, Tensor]:
         """Its values of the normalised `obs` [T + 1, E, N], and those after truncations [T, E, N]."""
-        value_of = partial(self._value, critic)
-        value = self.in_parts(value_of, self.without_those_who_wait(obs.at(slice(-1))), rollout.steps.action)
+        value_of, played = partial(self._value, critic), self.without_those_who_wait(obs.at(slice(-1)))
+        value = self.in_parts(partial(self.compiled(self._value), critic), played, rollout.steps.action)
         at_the_cut = torch.zeros_like(value[0]) if self.config.whole_episodes else value_of(obs.at(-1))
         value = torch.cat([value, at_the_cut[None]])
         with products_of(0):  # their number keeps changing
