@@ -36,7 +36,7 @@ def _takes_the_detour(values: Tensor) -> bool:
 
 
 def _quick_tanh(values: Tensor, out: Tensor | None = None) -> Tensor:
-    if torch.compiler.is_compiling():  # a minimax fit up to 8; in one loop, it takes a fifth of the time of `exp`
+    if torch.compiler.is_compiling():  # a minimax fit up to 8, which in one loop is much quicker than `exp`
         values = values.clamp(-8, 8)
         square = values * values
         above = 1 + square * (0.129303578 + square * (2.95581095e-3 + square * 1.14751486e-5))
