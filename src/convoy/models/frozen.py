@@ -13,15 +13,15 @@ from convoy.models.stacks import Stack, stacked
 
 
 class FrozenActors:
-    """P plain `policies` of one shape, for `num_envs` copies."""
+    """P plain `policies` of one shape."""
 
-    def __init__(self, actors: Actors, policies: slice, num_envs: int) -> None:
+    def __init__(self, actors: Actors, policies: slice) -> None:
         members: list[Any] = list(actors)[policies]
         self.policies, self.agents = policies, slice(members[0].span.start, members[-1].span.stop)
         self.stack = Stack([actor.body for actor in members], [actor.head.output for actor in members])
         self.head = members[0].head.side_by_side([actor.head for actor in members])
         bias, ids = self.stack.layers[0][1], self.stack.ids
-        self.first_bias = bias if ids is None else (bias + ids).repeat(1, num_envs, 1)  # [P, 1 or E * n, width]
+        self.first_bias = bias if ids is None else bias + ids  # [P, n or 1, width]
         self.moments = None
         if every := [moments for actor in members for moments in actor.normaliser.moments]:
             self.moments = [stacked(getattr(it, part).view(1, -1) for it in every) for part in ("centre", "scale")]
@@ -36,7 +36,8 @@ class FrozenActors:
         if self.moments:
             centre, scale = self.moments
             values = (values - centre).div_(scale).clamp_(-INPUT_LIMIT, INPUT_LIMIT)
-        scores = self.stack.on_rows(values, self.first_bias)  # [P, E * n, any]
+        bias = self.first_bias if self.stack.ids is None else self.first_bias.repeat(1, num_envs, 1)
+        scores = self.stack.on_rows(values, bias)  # [P, E * n, any]
         if len(own) > 1:
             scores = scores.unflatten(1, (num_envs, size)).transpose(0, 1)
         scores = scores.reshape(num_envs, len(own) * size, -1)
@@ -46,8 +47,8 @@ class FrozenActors:
 
 
 @torch.no_grad()
-def frozen(actors: Actors, num_envs: int) -> list[FrozenActors]:
+def frozen(actors: Actors) -> list[FrozenActors]:
     """All policies, in order; or none, if one of them is more than a plain MLP or pads its observations."""
     if all(actor.plain and actor.normaliser.real_entries is None for actor in actors):
-        return [FrozenActors(actors, policies, num_envs) for policies, _ in actors.runs]
+        return [FrozenActors(actors, policies) for policies, _ in actors.runs]
     return []

@@ -34,7 +34,7 @@ class Player:
 
     def freeze(self) -> None:
         """Act faster, with the weights as they are now. Call it again whenever they have changed."""
-        self.frozen = frozen(self.actors, len(self.memory[0]))
+        self.frozen = frozen(self.actors)
 
     def __call__(self, step: Step) -> Actions:
         return self.env_actions(self.decide(self.see(step)))
