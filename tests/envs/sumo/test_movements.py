@@ -29,6 +29,26 @@ def after(env, decisions, action=0):
 AHEAD, LEFT = ("left0A0_0", "A0bottom0_0", "A0right0_0"), ("left0A0_0", "A0top0_0")
 
 
+@pytest.mark.parametrize(
+    ("way_back", "is_inner", "meters"),
+    [
+        (['ab length="30"', 'bn length="40"'], True, 110),
+        (['ab length="30" allow="bicycle"', 'bn length="40" allow="bicycle"'], False, np.inf),
+        (['ab length="30"', 'bn length="250"', 'bc length="5"', 'cd length="5"'], False, 320),  # and a dead end
+    ],
+)
+def test_an_approach_is_inside_the_junction_only_if_its_cars_soon_come_round_to_it(
+    town, make_env, way_back, is_inner, meters
+):
+    nodes = {"a": (0, 0), "w": (-200, 0), "e": (200, 0), "n": (0, 40), "t": (0, 600)}
+    nodes |= {"b": (40, 40), "c": (60, 60), "d": (80, 60)}
+    net = town.network(nodes, ["wa", "ae", "tn", 'na length="40"', *way_back], "a")
+    env = make_env(net=net, routes=town.routes('<flow id="f" from="tn" to="ae" end="60" period="9"/>'), **PLAIN)
+    rows = [row for name, row in after(env, 0)[1].items() if name[0] == "na_0"]
+    assert {row["is_inner"] for row in rows} == {is_inner}
+    assert rows[0]["nearness"] == pytest.approx(100 / meters)
+
+
 def test_a_queue_is_counted_by_the_turns_of_its_vehicles(town, make_env):
     env = make_env(**cars(town, "right", "bottom", "top", "right", "right", "right"), **PLAIN)
     step, rows = after(env, 12)

@@ -19,7 +19,7 @@ from convoy_envs.sumo.scenario.roads import Roads, distinct
 from convoy_envs.sumo.scenario.ways import Way, path_inside, way_along
 
 CROSSING_LANE = re.compile(r":.*_c\d+_0")  # as netconvert names them
-INNER_METERS = 100  # a signal's second stop line within this distance lies inside its junction
+INNER_METERS = 100  # an approach that begins this soon after a light of the same signal lies inside its junction
 
 
 @dataclass(frozen=True)
@@ -174,12 +174,15 @@ def _meeting(sumo: Sumo, inside: Sequence[tuple[int, list[str]]]) -> frozenset[t
 
 def _feeding(roads: Roads, links: Sequence[Link]) -> Iterator[tuple[int, int]]:
     """Each light, with those at the next stop line of the same signal if that lies inside the junction."""
+    at_the_end = defaultdict(list)  # by edge, its links
+    for link in links:
+        at_the_end[roads.edge_of[link.source]].append(link)
+
+    def onward(lane: str) -> list[str]:
+        return [] if roads.edge_of[lane] in at_the_end else [it for it in roads.lanes.after[lane] if it[0] != ":"]
+
     for first in links:
-        lanes, meters = [first.target], 0.0
-        while lanes and meters < INNER_METERS:
-            meters += min(roads.lanes.meters[lane] for lane in lanes)
-            edges = {roads.edge_of[lane] for lane in lanes}
-            if onward := [link.light for link in links if roads.edge_of[link.source] in edges]:
-                yield from ((first.light, light) for light in onward if light != first.light)
-                break
-            lanes = distinct(target for lane in lanes for target in roads.lanes.after[lane])
+        for _, path in roads.lanes.paths([first.target], onward, INNER_METERS):
+            for second in at_the_end.get(roads.edge_of[path[-1]], ()):
+                if second.light != first.light and all(roads.suits(lane, second.source) for lane in path):
+                    yield first.light, second.light

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from convoy_envs.sumo.scenario.library import Sumo
+from convoy_envs.sumo.scenario.ways import mode_of
 
 Item = TypeVar("Item")
 TURNAROUNDS = ("t", "T")  # SUMO's directions of a link, in right- and left-hand traffic
@@ -50,6 +51,7 @@ class Roads:
         self._before_a_signal, self._after_a_signal = {link[0] for link in links}, {link[1] for link in links}
         self.signalled_turns = {(self.edge_of[source], self.edge_of[target]) for source, target, _ in links}
 
+        self._cycle_lanes = {it for it in self.edge_of if mode_of(sumo, it) == "bicycle"}
         self.car_lanes: dict[str, list[str]] = {}  # by edge
         for it, edge in self.edge_of.items():
             if not it.startswith(":") and "passenger" in (lane.getAllowed(it) or ["passenger"]):
@@ -59,25 +61,31 @@ class Roads:
             {edge: self._edges_after(lanes) for edge, lanes in self.car_lanes.items()},
         )
 
+    def suits(self, lane: str, approach: str) -> bool:
+        """Whether an approach's queue can stand on a lane. That of cars never stands on a cycle lane."""
+        return lane not in self._cycle_lanes or approach in self._cycle_lanes
+
     def feeders(self, lane: str, farthest: float) -> dict[str, float]:
         """The lanes that lead to it, back to the previous signal, with how far from its stop line they end."""
-
-        def before(target: str) -> list[str]:
-            return [it for it in self.lanes.before[target] if it[0] != ":" and it not in self._before_a_signal]
-
         # In the order of the lanes that they lead to, which is also the order in which their traffic is summed.
-        paths = self.lanes.paths([lane], before, farthest)
+        paths = self.lanes.paths([lane], self._leading_to, farthest)
         found: dict[str, float] = {}
         for begins, target in sorted((ends + self.lanes.meters[path[-1]], path[-1]) for ends, path in paths):
-            for feeder in before(target) if begins < farthest else ():
+            for feeder in self._leading_to(target) if begins < farthest else ():
                 found.setdefault(feeder, begins)
         return found
 
     def meters_from_a_signal(self, lane: str, farthest: float) -> float:
         """How far back from its stop line the previous signal is; infinite if there is none within `farthest`."""
-        ends = self.feeders(lane, farthest) | {lane: 0.0}
-        starts = (end + self.lanes.meters[it] for it, end in ends.items() if it in self._after_a_signal)
+        paths = self.lanes.paths(
+            [lane], lambda to: (it for it in self._leading_to(to) if self.suits(it, lane)), farthest
+        )
+        starts = (end + self.lanes.meters[path[-1]] for end, path in paths if path[-1] in self._after_a_signal)
         return min(starts, default=float("inf"))
+
+    def _leading_to(self, lane: str) -> list[str]:
+        """The lanes before it, without those in a junction or with a signal."""
+        return [it for it in self.lanes.before[lane] if it[0] != ":" and it not in self._before_a_signal]
 
     def _edges_after(self, lanes: Iterable[str]) -> list[str]:
         edges = distinct(self.edge_of[target] for lane in lanes for target in self.lanes.after[lane])
