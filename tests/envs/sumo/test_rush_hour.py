@@ -75,6 +75,23 @@ def test_below_capacity_no_gate_closes(make_env, grid):
     assert trained_on(make_env(sumocfg=grid, episode_seconds=600, demand_scale=0.3), "gated_max_pressure")["gated"] == 0
 
 
+@pytest.mark.parametrize(("side_streets", "is_held"), [(["no"], True), (["no", "wx"], False)])
+def test_for_a_queue_that_blocks_a_side_street_only_a_road_without_one_is_held(make_env, town, side_streets, is_held):
+    nodes = {"a": (0, 0), "e": (200, 0), "s": (0, -200), "n": (0, 60), "t": (0, 400), "o": (99, 60)}
+    nodes |= {"w": (-150, 0), "v": (-400, 0), "x": (-150, -99)}
+    net = town.network(nodes, ["vw", "wa", "ae", "tn", "na", "as", *side_streets], "a")
+    flows = (f'<flow id="{a}" from="{a}" to="{b}" end="300" period="4"/>' for a, b in (("vw", "ae"), ("tn", "as")))
+    plan = town.program(("rrGG", 60), ("rryy", 3), ("GGrr", 60), ("yyrr", 3))  # the north's lights come first
+    config = town.config(net_file=net, route_files=town.routes(*flows), additional_files=plan, end=300)
+    env = make_env(sumocfg=config, max_wait_seconds=None)
+    step, held = env.reset([1]), set()
+    for _ in range(30):
+        step = env.step(stay(step))
+        held |= set(np.array(env.network.roads)[env._episode.signals.held_lanes])
+    assert env._episode.traffic.is_queued_to_its_start("na_0")
+    assert held == ({"wa"} if is_held else set())
+
+
 def test_a_bus_is_not_held(make_env, grid, tmp_path):
     def held_lanes(routes):
         env = make_env(sumocfg=grid, routes=[routes])

@@ -73,9 +73,10 @@ class Gating:
 
         number = {road: it for it, road in enumerate(areas.tails)}
         self._own = Groups([[number[network.roads[lane]] for lane in gate.lanes] for gate in areas.gates])  # [W] -> [A]
-        self._competing = Groups(
-            [[number[it] for it in _competing(network, gate) & number.keys()] for gate in areas.gates]
-        )
+        # Two approaches that can both block others would only hold each other in turn, and waste their greens.
+        competing = (_competing(network, gate) & number.keys() for gate in areas.gates)
+        by_gate = zip(competing, self._own.sum(self._can_block), strict=True)
+        self._competing = Groups([[] if can_block else [number[it] for it in roads] for roads, can_block in by_gate])
         self.begin()
 
     def begin(self) -> None:
