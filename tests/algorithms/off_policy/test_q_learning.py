@@ -76,6 +76,15 @@ def test_rewards_are_scaled_by_their_root_mean_square():
     assert figures(trainer, rollout)["td_error"] == pytest.approx((0.2 + 1.4) / 2)
 
 
+def test_centred_rewards_have_the_statistics_of_what_is_replayed():
+    keys = "algo.standardise_rewards=centred", "algo.warmup=0", "algo.updates=1", "algo.minibatch_size=2000"
+    trainer = trainer_for(simple_spec(1), "algo=iql", *keys)
+    for reward in (0, 8):
+        trainer.update(written_rollout("A-A-A", reward=[[reward, reward]]), 0)
+    # The first batch has only zeros, and half of the second has. Each step once would give 4.
+    assert trainer.reward_moments.centre.item() == pytest.approx(2, abs=0.2)
+
+
 def test_soft_and_hard_target_updates():
     def weights(network):
         return torch.cat([parameter.detach().flatten() for parameter in network.parameters()])

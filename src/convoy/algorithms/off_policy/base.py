@@ -45,7 +45,10 @@ class OffPolicy(TDTrainer):
 
     def learn(self, rollout: Rollout, env_steps: int) -> dict[str, float]:
         config = self.config
-        self.update_reward_scale(rollout)
+        # As in EPyMARL. Statistics of new play rise sooner when a team begins to succeed, and it then learns less.
+        follows_the_replay = self.reward_moments.is_centred
+        if not follows_the_replay:
+            self.update_reward_scale(rollout)
         with torch.no_grad():
             rollout = rollout.with_extras(**self.extras(rollout))
         self.replay.add(self.replay.cut(rollout, config.sequence_steps(rollout.length)))
@@ -54,6 +57,8 @@ class OffPolicy(TDTrainer):
         logs: list[dict[str, Tensor]] = []
         for _ in range(config.updates if stored >= config.warmup else 0):
             sequences = self.replay.sample(-(-config.minibatch_size // self.peers.count), self.device)
+            if follows_the_replay:
+                self.update_reward_scale(sequences)
             logs += self.learn_from(self.with_afterlife(sequences, env_steps), env_steps)
             self.gradient_steps += 1
             if self.gradient_steps % config.target_period == 0:
