@@ -36,17 +36,22 @@ def _takes_the_detour(values: Tensor) -> bool:
 
 
 def _quick_tanh(values: Tensor, out: Tensor | None = None) -> Tensor:
-    if torch.compiler.is_compiling():  # a minimax fit up to 8, which in one loop is much quicker than `exp`
-        values = values.clamp(-8, 8)
-        square = values * values
-        above = 1 + square * (0.129303578 + square * (2.95581095e-3 + square * 1.14751486e-5))
-        below = 0.46263612 + square * (2.38357987e-2 + square * (2.39315385e-4 + square * 2.47324378e-7))
-        return values * above / (1 + square * below)
+    if torch.compiler.is_compiling():
+        return _rational_tanh(values)
     halves = torch.add(values, values, out=out).sigmoid_()
     return torch.add(_MINUS_ONE, halves, alpha=2, out=halves)
 
 
 _MINUS_ONE = torch.tensor(-1.0)
+
+
+def _rational_tanh(values: Tensor) -> Tensor:
+    """A minimax fit up to 8. Compiled into one loop, it is much quicker than `exp`."""
+    values = values.clamp(-8, 8)
+    square = values * values
+    above = 1 + square * (0.129303578 + square * (2.95581095e-3 + square * 1.14751486e-5))
+    below = 0.46263612 + square * (2.38357987e-2 + square * (2.39315385e-4 + square * 2.47324378e-7))
+    return values * above / (1 + square * below)
 
 
 class _QuickTanh(torch.autograd.Function):
