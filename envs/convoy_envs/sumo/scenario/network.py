@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from convoy_envs.sumo.scenario.junctions import Junction
 from convoy_envs.sumo.scenario.library import Sumo
 from convoy_envs.sumo.scenario.roads import Roads, distinct
-from convoy_envs.sumo.scenario.ways import mode_of, path_inside
+from convoy_envs.sumo.scenario.ways import path_inside
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
@@ -64,7 +64,7 @@ class Network:
         self.speed_limits = np.array([sumo.lane.getMaxSpeed(lane) for lane in self.lanes])  # [L]
 
         allowed = [set(sumo.lane.getAllowed(lane)) for lane in self.lanes]
-        self.is_cycle_lane = np.array([mode_of(sumo, lane) == "bicycle" for lane in self.lanes])  # [L]
+        self.is_cycle_lane = np.array([lane in roads.cycle_lanes for lane in self.lanes])  # [L]
         self.is_transit_lane = np.array(["passenger" not in it and bool(it & {"bus", "tram"}) for it in allowed])  # [L]
 
         self.index = index = {lane: position for position, lane in enumerate(every_lane)}  # into [L + O]

@@ -51,7 +51,7 @@ class Roads:
         self._before_a_signal, self._after_a_signal = {link[0] for link in links}, {link[1] for link in links}
         self.signalled_turns = {(self.edge_of[source], self.edge_of[target]) for source, target, _ in links}
 
-        self._cycle_lanes = {it for it in self.edge_of if mode_of(sumo, it) == "bicycle"}
+        self.cycle_lanes = {it for it in self.edge_of if mode_of(sumo, it) == "bicycle"}
         self.car_lanes: dict[str, list[str]] = {}  # by edge
         for it, edge in self.edge_of.items():
             if not it.startswith(":") and "passenger" in (lane.getAllowed(it) or ["passenger"]):
@@ -63,7 +63,7 @@ class Roads:
 
     def suits(self, lane: str, approach: str) -> bool:
         """Whether an approach's queue can stand on a lane. That of cars never stands on a cycle lane."""
-        return lane not in self._cycle_lanes or approach in self._cycle_lanes
+        return lane not in self.cycle_lanes or approach in self.cycle_lanes
 
     def feeders(self, lane: str, farthest: float) -> dict[str, float]:
         """The lanes that lead to it, back to the previous signal, with how far from its stop line they end."""
