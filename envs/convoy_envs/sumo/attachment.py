@@ -71,10 +71,11 @@ class Attachment(StepListener):
 
     def _decide(self) -> None:
         control, signals = self._control, self._signals
-        obs, masks = control.look(control.traffic(self.sumo), signals)
+        traffic = control.traffic(self.sumo)
+        obs, masks = control.look(traffic, signals)
         infos = masks and {agent: {"action_mask": mask} for agent, mask in zip(control.agents, masks, strict=True)}
         actions = self._policy.act(dict(zip(control.agents, obs, strict=True)), infos)
-        control.act(signals, [int(actions[agent]) for agent in control.agents])
+        control.act(traffic, signals, [int(actions[agent]) for agent in control.agents])
         signals.show_until(self.time)
         self._next_decision += control.rules.decision
 

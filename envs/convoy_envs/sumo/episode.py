@@ -60,7 +60,7 @@ class TrafficEpisode:
         simulation.require_running()
         until = min(simulation.time + self._control.rules.decision, self._end)
         if not self.programs:
-            self._control.act(self.signals, actions)
+            self._control.act(self.traffic, self.signals, actions)
             self.signals.show_until(until)
         simulation.advance_to(until)
         self.traffic = self._control.traffic(simulation.sumo)

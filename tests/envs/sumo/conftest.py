@@ -109,14 +109,14 @@ class Town:
         file.write_bytes(_crossroads[key])
         return file
 
-    def network(self, nodes, edges, signals):
+    def network(self, nodes, edges, signals, options=""):
         """From nodes' places by letter, and one-way edges named by their ends, with any attributes after a space."""
         lights = {name: 'type="traffic_light" tl="A0"' * (name in signals) for name in nodes}
         lines = "".join(f'<node id="{name}" x="{x}" y="{y}" {lights[name]}/>' for name, (x, y) in nodes.items())
         self.write("n.nod.xml", f"<nodes>{lines}</nodes>")
         lines = "".join(f'<edge id="{it[:2]}" from="{it[0]}" to="{it[1]}" {it[2:]}/>' for it in edges)
         self.write("n.edg.xml", f"<edges>{lines}</edges>")
-        return self.tool("netconvert", "-n n.nod.xml -e n.edg.xml", "n.net.xml")
+        return self.tool("netconvert", f"-n n.nod.xml -e n.edg.xml {options}", "n.net.xml")
 
     def routes(self, *elements, name="demand.rou.xml"):
         return self.write(name, f"<routes>{''.join(elements)}</routes>")

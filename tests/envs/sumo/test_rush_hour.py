@@ -1,4 +1,4 @@
-"""Gating, making way, recall and the fallback, judged by SUMO's own logs."""
+"""Gating, making way, the interlock, recall and the fallback, judged by SUMO's own logs."""
 
 import subprocess
 import sys
@@ -147,6 +147,44 @@ def test_way_is_made_for_a_turn_that_finds_no_gap(make_env, town, score):
     keys = town.signalled(options="--no-turnarounds", demand=[stream, ahead, turn], end=500)
     waits = [score(make_env(**keys, gating=gating), stay)["max_wait"] for gating in (False, True)]
     assert waits[1] < 120 < waits[0]
+
+
+def two_way(*roads):
+    return [way + road[2:] for road in roads for way in (road[:2], road[1::-1])]
+
+
+def flows(trips, attributes):
+    return [f'<flow id="{a}{b}" from="{a}" to="{b}" end="300" {attributes}/>' for a, b in map(str.split, trips)]
+
+
+def staggered_crossroads(town, meters=16):
+    """Both directions of the main road have a left turn at the second of two stop lines."""
+    nodes = {"w": (-200, 0), "a": (0, 0), "b": (meters, 0), "e": (200, 0), "s": (0, -200), "n": (meters, 200)}
+    net = town.network(nodes, two_way("wa", "ab", "be", "as", "bn"), "ab", "--no-turnarounds")
+    return net, flows(["wa bn", "wa be", "eb as", "eb aw"], 'period="exp(0.07)"')
+
+
+def crossing_cyclists(town):
+    nodes = {"a": (0, 0), "w": (-200, 0), "e": (200, 0), "s": (0, -200), "n": (0, 200)}
+    roads = two_way('aw numLanes="2"', 'ae numLanes="2"', "as", "an")
+    net = town.network(nodes, roads, "a", "--no-turnarounds --bikelanes.guess")
+    return net, flows(["wa an", "ea as"], 'period="exp(0.1)" type="DEFAULT_BIKETYPE"')
+
+
+@pytest.mark.parametrize("layout", [staggered_crossroads, crossing_cyclists])
+def test_opposite_turns_that_would_wedge_each_other_take_turns(make_env, town, score, layout):
+    net, demand = layout(town)
+    config = town.config(net_file=net, route_files=town.routes(*demand), end=600)
+    wedged, kept_apart = (score(make_env(sumocfg=config), who) for who in ("max_pressure", "gated_max_pressure"))
+    assert wedged["unfinished"] > 10
+    assert (kept_apart["unfinished"], kept_apart["unserved"], kept_apart["breaches"]) == (0, 0, 0)
+    assert kept_apart["gated"] > 0
+
+
+def test_turns_with_room_to_wait_are_left_alone(make_env, town, score):
+    net, demand = staggered_crossroads(town, meters=60)
+    config = town.config(net_file=net, route_files=town.routes(*demand), end=400)
+    assert score(make_env(sumocfg=config), "gated_max_pressure")["gated"] == 0
 
 
 def test_a_junction_that_stands_still_runs_its_own_program_and_comes_back(make_env, town, score, signal_log, tmp_path):

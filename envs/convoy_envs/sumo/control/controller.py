@@ -13,6 +13,7 @@ from convoy_envs.sumo.control.fallback import Fallback
 from convoy_envs.sumo.control.gating import Gating
 from convoy_envs.sumo.control.green_shares import GreenShares
 from convoy_envs.sumo.control.holds import Holding
+from convoy_envs.sumo.control.interlock import Interlock
 from convoy_envs.sumo.control.making_way import MakingWay
 from convoy_envs.sumo.control.movement_table import MovementTable
 from convoy_envs.sumo.control.observations import OBSERVATIONS, Observation, ObservationName
@@ -56,6 +57,7 @@ class Control:
         self.can_lock_up = settings.own_network and bool(areas.on_a_ring.any())
         self._gating = Gating(areas, self.network, detectors, decision)
         self._making_way = MakingWay(self.network, self.plans, detectors)
+        self._interlock = None if detectors else Interlock(self.movements)  # they cannot tell who will turn
         self._fallback = Fallback(self.network, self._shares, detectors, patience, decision) if patience else None
         recalls = patience and settings.own_network  # results on the maps must compare with published ones
         self._recall = Recall(self.movements, self._shares, detectors, decision) if recalls else None
@@ -115,14 +117,16 @@ class Control:
         by_signal = zip(self.choices, signals.allowed, signals.phase.tolist(), strict=True)
         return obs, [choice.mask(allowed, green) for choice, allowed, green in by_signal]
 
-    def act(self, signals: Signals, actions: list[int]) -> None:
-        """Start the changes that the actions ask for, as far as they are allowed, and the holds that `look` chose."""
+    def act(self, traffic: Traffic, signals: Signals, actions: list[int]) -> None:
+        """Start the changes that the actions ask for, as far as they are allowed, and the holds that go with them."""
         for agent, plan, action in zip(self.agents, self.plans, actions, strict=True):
             if not 0 <= action < (count := 2 if self.rules.keep_order else len(plan.serves)):
                 raise ValueError(f"Signal {agent!r}: expected an action from 0 to {count - 1}, got {action}.")
         by_signal = zip(self.choices, actions, signals.phase.tolist(), strict=True)
         wanted = np.array([choice.wanted(action, green) for choice, action, green in by_signal])
         greens = signals.nearest_allowed(wanted)
+        if self._gates and self._interlock:
+            self._holding.add(self._interlock.gates(traffic, signals, greens))
         self._holding.hold(signals.time)
         signals.switch_to(greens)
         self._holding.release(signals.time)

@@ -67,15 +67,23 @@ class Holding:
         self._asked: dict[int, dict[int, int]] = {}  # by slot and light, its grace
 
     def ask_for(self, gates: Iterable[Gate]) -> None:
-        """Hold these lights red from now on, unless someone would wait too long, and release all others."""
-        signals, self._asked = self._signals, defaultdict(dict)
-        signals.held_lanes[:] = False
-        for slot, light, lanes, grace in gates:
+        """Hold these lights red from now on, and release all others. Their lanes count as held."""
+        self._asked = defaultdict(dict)
+        self._signals.held_lanes[:] = False
+        for gate in self.add(gates):
+            self._signals.held_lanes[gate.lanes] = True
+
+    def add(self, gates: Iterable[Gate]) -> list[Gate]:
+        """Hold these too, and return those at which nobody would then wait too long."""
+        signals, added = self._signals, []
+        for gate in gates:
+            slot, light, _, grace = gate
             plan = signals.plans[slot]
             place = plan.place_of(light)
             if plan.may_hold(place, signals.red_for(slot)[place], signals.waited(slot, light)):
-                self._asked[slot][light] = grace
-                signals.held_lanes[lanes] = True
+                self._asked[slot][light] = min(grace, self._asked[slot].get(light, grace))
+                added.append(gate)
+        return added
 
     def hold(self, now: int) -> None:
         """Called before a decision's changes start. A light whose green has been promised gets it first."""

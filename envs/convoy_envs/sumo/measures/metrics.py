@@ -41,7 +41,7 @@ class Meter:
         else:
             self._halted += traffic.approach_halted
             recalled = [slot in signals.recalled for slot in range(len(signals.phase))]
-            gated = self._network.incoming.sum(signals.held_lanes) > 0
+            gated = [holds.held.any() for holds in signals.holds]
             self._overruled += np.array([gated, recalled, signals.on_program])
             self._occupancy.sample(traffic.sumo)
             self._samples += 1
