@@ -70,9 +70,8 @@ class Interlock:
         due = heading.meters / np.maximum(heading.speed, QUEUE_PACE)  # [V] seconds
         coming: dict[int, float] = {}  # by light, the least of those
         for it in np.flatnonzero((self._junction_of[heading.movement] == slot) & (due < to_red.max())):
-            ahead = [
-                own for signal, own, *_ in sumo.vehicle.getNextTLS(heading.names[it]) if signal == plan.junction.id
-            ]
+            lines = sumo.vehicle.getNextTLS(heading.names[it])
+            ahead = [light for signal, light, *_ in lines if signal == plan.junction.id]
             if (light := ahead[0]) in entries and not turn.lights.isdisjoint(ahead[:2]) and due[it] < to_red[light]:
                 coming[light] = min(due[it], coming.get(light, np.inf))
             is_inside |= light in turn.lights and light not in turn.entries
@@ -97,10 +96,8 @@ def _pairs_at(network: Network, slot: int) -> Iterator[tuple[Turn, Turn]]:
         outer[second].append(first)
 
     def is_at_risk(link: Link) -> bool:
-        lane, gives_way = network.index[link.source], any(green[link.light] == "g" for green in junction.greens)
-        return gives_way and (
-            network.lengths[lane] < CAR_METERS if link.light in outer else network.is_cycle_lane[lane]
-        )
+        lane = network.index[link.source]
+        return bool(network.lengths[lane] < CAR_METERS if link.light in outer else network.is_cycle_lane[lane])
 
     def blocks(link: Link, other: Link) -> bool:
         is_alike = (link.light in outer) == (other.light in outer)
@@ -114,7 +111,7 @@ def _pairs_at(network: Network, slot: int) -> Iterator[tuple[Turn, Turn]]:
 
     by_roads: dict[tuple[str, str], tuple[set[int], set[int]]] = defaultdict(lambda: (set(), set()))
     at_risk = sorted(filter(is_at_risk, junction.links), key=lambda link: edge_of[link.source])
-    for one, other in combinations(at_risk if junction.meeting else (), 2):
+    for one, other in combinations(at_risk if junction.meeting else (), 2):  # else it has no lanes inside
         roads = edge_of[one.source], edge_of[other.source]
         at_once = any(green[one.light] == green[other.light] == "g" for green in junction.greens)
         if at_once and roads[0] != roads[1] and blocks(one, other) and blocks(other, one):
