@@ -33,6 +33,10 @@ def runs(values):
     return [(value, len(list(same))) for value, same in groupby(values)]
 
 
+def flows(trips, attributes):
+    return [f'<flow id="{a}{b}" from="{a}" to="{b}" end="300" {attributes}/>' for a, b in map(str.split, trips)]
+
+
 @pytest.fixture(scope="module")
 def grid(tmp_path_factory):
     folder = tmp_path_factory.mktemp("grid")
@@ -80,9 +84,9 @@ def test_for_a_queue_that_blocks_a_side_street_only_a_road_without_one_is_held(m
     nodes = {"a": (0, 0), "e": (200, 0), "s": (0, -200), "n": (0, 60), "t": (0, 400), "o": (99, 60)}
     nodes |= {"w": (-150, 0), "v": (-400, 0), "x": (-150, -99)}
     net = town.network(nodes, ["vw", "wa", "ae", "tn", "na", "as", *side_streets], "a")
-    flows = (f'<flow id="{a}" from="{a}" to="{b}" end="300" period="4"/>' for a, b in (("vw", "ae"), ("tn", "as")))
+    demand = flows(["vw ae", "tn as"], 'period="4"')
     plan = town.program(("rrGG", 60), ("rryy", 3), ("GGrr", 60), ("yyrr", 3))  # the north's lights come first
-    config = town.config(net_file=net, route_files=town.routes(*flows), additional_files=plan, end=300)
+    config = town.config(net_file=net, route_files=town.routes(*demand), additional_files=plan, end=300)
     env = make_env(sumocfg=config, max_wait_seconds=None)
     step, held = env.reset([1]), set()
     for _ in range(30):
@@ -151,10 +155,6 @@ def test_way_is_made_for_a_turn_that_finds_no_gap(make_env, town, score):
 
 def two_way(*roads):
     return [way + road[2:] for road in roads for way in (road[:2], road[1::-1])]
-
-
-def flows(trips, attributes):
-    return [f'<flow id="{a}{b}" from="{a}" to="{b}" end="300" {attributes}/>' for a, b in map(str.split, trips)]
 
 
 def staggered_crossroads(town, meters=16):
