@@ -60,7 +60,7 @@ class Control:
         self._interlock = None if detectors else Interlock(self.movements)  # they cannot tell who will turn
         self._fallback = Fallback(self.network, self._shares, detectors, patience, decision) if patience else None
         recalls = patience and settings.own_network  # results on the maps must compare with published ones
-        self._recall = Recall(self.movements, self._shares, detectors, decision) if recalls else None
+        self._recall = Recall(self.movements, areas, self._shares, detectors, decision) if recalls else None
         self.notes += [*(note for plan in self.plans for note in plan.notes), *self.observation.notes]
         self.notes += [*self._short_clearances(), *(self._fallback.notes if self._fallback else ())]
         self._entries = list(map(self.observation.entries, range(len(junctions))))

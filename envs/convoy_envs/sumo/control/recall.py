@@ -10,22 +10,35 @@ from convoy_envs.batch_env import Flags
 from convoy_envs.sumo.control.detectors import DetectorsObservation
 from convoy_envs.sumo.control.green_shares import GreenShares
 from convoy_envs.sumo.control.signals import Signals
+from convoy_envs.sumo.scenario.areas import Areas
 from convoy_envs.sumo.scenario.movements import Movements
+from convoy_envs.sumo.scenario.network import Floats
 from convoy_envs.sumo.scenario.traffic import QUEUE_SPEED, Traffic
 
 QUEUE = 4  # vehicles for a lane, with those that wait to enter the network
 LASTING_SECONDS = 90  # about a cycle, in which a queue below capacity clears
 BLOCKED_SECONDS = 5  # for which a lane's first vehicle has stood, so that more green would be wasted
 MARGIN = 0.2  # x share x (1 - share); when a green ends, a running mean is that much above its mean over the cycle
+BLOCKING_MARGIN = 0.6  # in its place for a queue that can block others, while that keeps the green busy
+BUSY, BUSY_METERS = 2, 45  # vehicles, within that distance of the line
 
 
 class Recall:
     def __init__(
-        self, movements: Movements, shares: GreenShares, detectors: DetectorsObservation | None, decision: int
+        self,
+        movements: Movements,
+        areas: Areas,
+        shares: GreenShares,
+        detectors: DetectorsObservation | None,
+        decision: int,
     ) -> None:
         self._movements, self._shares, self._detectors, self._decision = movements, shares, detectors, decision
         self._meters = np.array([it.is_meter for it in movements.network.junctions])  # [N] their queues are meant
-        self._enough = -MARGIN * shares.planned * (1 - shares.planned)  # [M]
+        self._swing = shares.planned * (1 - shares.planned)  # [M]
+        can_block = movements.of_lanes(np.array([bool(areas.tails.get(it)) for it in movements.network.roads])) > 0
+        # The extra green must come from a road whose queue is harmless.
+        has_harmless = np.bincount(movements.junction, shares.holds_cars & ~can_block) > 0  # [N]
+        self._is_favoured = can_block & has_harmless[movements.junction]  # [M]
         self.begin()
 
     def begin(self) -> None:
@@ -36,12 +49,21 @@ class Recall:
         movements, shares = self._movements, self._shares
         may_starve = movements.of_lanes(self._may_starve(traffic) & ~signals.held_lanes) > 0
         is_free = (signals.may_switch & ~signals.on_program & ~self._meters)[movements.junction]
-        owed = may_starve & is_free & shares.holds_cars & shares.is_served & (shares.owed > self._enough)  # [M]
+        is_short = shares.owed > -self._margins(traffic) * self._swing
+        owed = may_starve & is_free & shares.holds_cars & shares.is_served & is_short  # [M]
         counts = movements.network.phase_counts
         return {
             slot: np.logical_and.reduce(shares.by_green[owed & (movements.junction == slot), : counts[slot]])
             for slot in set(movements.junction[owed].tolist())
         }
+
+    def _margins(self, traffic: Traffic) -> Floats:
+        """[M]"""
+        if self._detectors:
+            return np.full(len(self._swing), MARGIN)
+        heading, movements = traffic.heading, self._movements
+        near = movements.on_its_lane(movements.count(heading.movement[heading.meters < BUSY_METERS]))
+        return np.where(self._is_favoured & (near >= BUSY), BLOCKING_MARGIN, MARGIN)
 
     def _may_starve(self, traffic: Traffic) -> Flags:
         """[L]"""
