@@ -58,7 +58,7 @@ class Control:
         self._gating = Gating(areas, self.network, detectors, decision)
         self._making_way = MakingWay(self.network, self.plans, detectors)
         self._interlock = None if detectors else Interlock(self.movements)  # they cannot tell who will turn
-        self._fallback = Fallback(self.network, self._shares, detectors, patience, decision) if patience else None
+        self._fallback = Fallback(self.movements, self._shares, detectors, patience, decision) if patience else None
         recalls = patience and settings.own_network  # results on the maps must compare with published ones
         self._recall = Recall(self.movements, areas, self._shares, detectors, decision) if recalls else None
         self.notes += [*(note for plan in self.plans for note in plan.notes), *self.observation.notes]
@@ -107,7 +107,7 @@ class Control:
             signals.first_served, gates = {}, []
         self._holding.ask_for(gates)
         if self._fallback and self._falls_back:
-            signals.on_program = self._fallback.on_program(traffic, signals.held_lanes)
+            self._fallback.steer(traffic, signals)
             if self._recall:
                 signals.recalled = self._recall.greens(traffic, signals)
         features = self.observation.features(traffic, signals).astype(np.float32)

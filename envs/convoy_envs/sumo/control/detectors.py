@@ -106,14 +106,16 @@ class DetectorsObservation(ApproachesObservation):
     @property
     def may_hide_a_queue(self) -> Flags:
         """[L] It has no area at the stop line, and either no detector for cars or one that traffic is passing."""
-        return ~self._watched & (
-            self.misses_cars | (self.detected > 0) | (self._reported[2] > 1 - PASSING_SECONDS / GAP)
-        )
+        return ~self._watched & (self.misses_cars | self.saw_someone_within(PASSING_SECONDS))
+
+    def saw_someone_within(self, seconds: float) -> Flags:
+        """[L]"""
+        return (self.detected > 0) | (self._reported[2] > 1 - seconds / GAP)
 
     @property
     def stalled(self) -> Floats:
         """[L] for how long nothing has moved on a lane that is occupied."""
-        return self.unchanged * (self.detected > 0) * self._is_believed
+        return self.unchanged * (self.detected > 0) * self.is_believed
 
     @property
     def estimates(self) -> tuple[Floats, Floats]:
@@ -123,10 +125,10 @@ class DetectorsObservation(ApproachesObservation):
         least been over about a cycle.
         """
         unseen = (self.room - self._covered) * np.min(self._densities, 0)
-        return (self._reported[0] + unseen) * self._is_believed, (self._reported[1] + unseen) * self._is_believed
+        return (self._reported[0] + unseen) * self.is_believed, (self._reported[1] + unseen) * self.is_believed
 
     @property
-    def _is_believed(self) -> Flags:
+    def is_believed(self) -> Flags:
         """[L] A detector that is stuck on looks like a vehicle that never moves, and must not hold others up."""
         return (self._changes > 1) & (self.unchanged < BROKEN_SECONDS)
 

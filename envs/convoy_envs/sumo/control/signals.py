@@ -39,7 +39,7 @@ class Calls(NamedTuple):
 class Signals:
     """The N controlled signals. They run the network's own programs until the first `switch_to`.
 
-    Before each decision, `on_program`, `first_served`, `recalled` and `held_lanes` may be set.
+    Before each decision, `on_program`, `program_stays`, `first_served`, `recalled` and `held_lanes` may be set.
     """
 
     def __init__(self, simulation: Clock, plans: Sequence[SignalPlan], network: Network) -> None:
@@ -48,6 +48,7 @@ class Signals:
         now, sumo = simulation.time, simulation.sumo
         self.phase = np.zeros(len(plans), np.intp)  # [N] the green that shows, or that a change is leading to
         self.on_program = np.zeros(len(plans), bool)  # [N] it follows its own program, whatever is wanted
+        self.program_stays = np.zeros(len(plans), bool)  # [N] that program would keep the current green
         self.first_served: dict[int, int] = {}  # by slot, a light that gets its best green as soon as it may
         self.recalled: dict[int, Flags] = {}  # by slot, [G] the greens to choose from, as far as the limits allow
         self.held_lanes = np.zeros(len(network.lanes), bool)  # [L] one of its lights is to stay red
@@ -139,10 +140,7 @@ class Signals:
             if own[green] and age < LONGEST_STEPPING_OFF and (walkers & plan.relieves[green]).any():
                 own &= np.arange(len(own)) == green
             elif self.on_program[slot] and may_switch[slot]:
-                # It catches up stage by stage, and waits if it is one ahead.
-                behind = (plan.junction.program.stage_at(now + self._rules.decision / 2) - green) % len(own)
-                stays = own[green] and (behind == 0 or 1 < behind == len(own) - 1)
-                own &= np.arange(len(own)) == (green if stays else plan.after(green))
+                own &= np.arange(len(own)) == (green if own[green] and self.program_stays[slot] else plan.after(green))
             elif slot in self.first_served:
                 best = own & plan.relieves[:, plan.place_of(self.first_served[slot])]
                 own &= best if best.any() else True
