@@ -37,6 +37,21 @@ def flows(trips, attributes):
     return [f'<flow id="{a}{b}" from="{a}" to="{b}" end="300" {attributes}/>' for a, b in map(str.split, trips)]
 
 
+def one_way_crossing(town, *side_streets):
+    """Signal a has the lights of the north and then those of the west. Side streets can leave at n and w."""
+    nodes = {"a": (0, 0), "e": (200, 0), "s": (0, -200), "n": (0, 60), "t": (0, 400), "o": (99, 60)}
+    nodes |= {"w": (-150, 0), "v": (-400, 0), "x": (-150, -99)}
+    return town.network(nodes, ["vw", "wa", "ae", "tn", "na", "as", *side_streets], "a")
+
+
+def west_then_north(town, west, north):
+    return town.program(("rrGG", west), ("rryy", 3), ("GGrr", north), ("yyrr", 3))
+
+
+def greens_of(states, light):
+    return [seconds for colour, seconds in runs(it[light] for it in states)[:-1] if colour == "G"]
+
+
 @pytest.fixture(scope="module")
 def grid(tmp_path_factory):
     folder = tmp_path_factory.mktemp("grid")
@@ -81,11 +96,8 @@ def test_below_capacity_no_gate_closes(make_env, grid):
 
 @pytest.mark.parametrize(("side_streets", "is_held"), [(["no"], True), (["no", "wx"], False)])
 def test_for_a_queue_that_blocks_a_side_street_only_a_road_without_one_is_held(make_env, town, side_streets, is_held):
-    nodes = {"a": (0, 0), "e": (200, 0), "s": (0, -200), "n": (0, 60), "t": (0, 400), "o": (99, 60)}
-    nodes |= {"w": (-150, 0), "v": (-400, 0), "x": (-150, -99)}
-    net = town.network(nodes, ["vw", "wa", "ae", "tn", "na", "as", *side_streets], "a")
+    net, plan = one_way_crossing(town, *side_streets), west_then_north(town, 60, 60)
     demand = flows(["vw ae", "tn as"], 'period="4"')
-    plan = town.program(("rrGG", 60), ("rryy", 3), ("GGrr", 60), ("yyrr", 3))  # the north's lights come first
     config = town.config(net_file=net, route_files=town.routes(*demand), additional_files=plan, end=300)
     env = make_env(sumocfg=config, max_wait_seconds=None)
     step, held = env.reset([1]), set()
@@ -222,6 +234,29 @@ def test_silent_detectors_or_too_few_give_a_junction_back_to_its_program(arms, s
     assert score(make_env(**with_loops(town, arms)), stay)["fallback"] == 0
 
 
+@pytest.mark.parametrize(("period", "north", "west"), [(60, 5, 40), (1.5, 2 * 20, 1.3 * 40)])
+def test_a_junction_with_too_few_loops_times_its_program_by_them(
+    period, north, west, make_env, town, score, signal_log, tmp_path
+):
+    loop = '<additional><e1Detector id="loop" lane="na_0" pos="-10" file="NUL"/></additional>'
+    files = f"{west_then_north(town, 40, 20)},{town.write('loop.add.xml', loop)}"
+    demand = town.routes(f'<flow id="f" from="tn" to="as" period="{period}"/>')
+    config = town.config(net_file=one_way_crossing(town), route_files=demand, additional_files=files, end=900)
+    metrics = score(make_env(sumocfg=config, observation="detectors", decision_seconds=1), stay, folder=tmp_path)
+    states = signal_log(tmp_path / "signals-1.xml", 900)["A0"]
+    assert [np.median(greens_of(states, light)) for light in (0, 2)] == pytest.approx([north, west], abs=1)
+    assert (metrics["fallback"], metrics["breaches"]) == (1, 0)
+
+
+def test_programs_that_may_make_a_green_wave_keep_their_clocks(make_env, town, score, signal_log, tmp_path):
+    grid = "--grid --grid.x-number 2 --grid.y-number 1 --grid.attach-length 150 --tls.set A0,B0 --no-turnarounds"
+    loop = '<additional><e1Detector id="loop" lane="top0A0_0" pos="-10" file="NUL"/></additional>'
+    files = {"net_file": town.tool("netgenerate", grid, "two.net.xml"), "additional_files": town.write("l.xml", loop)}
+    config = town.config(**files, route_files=town.routes(town.flow("top", "bottom", 1.5)), end=500)
+    score(make_env(sumocfg=config, observation="detectors", decision_seconds=1), stay, folder=tmp_path)
+    assert set(greens_of(signal_log(tmp_path / "signals-1.xml", 500)["A0"], 1)) == {42}
+
+
 def hasty(step):
     """Leaves the second green as soon as it may, and the first only when it must."""
     return [mask.argmax(-1) for mask in step.sight.action_mask]
@@ -247,14 +282,25 @@ def test_a_lasting_queue_gets_its_planned_share(period, keys, recalled, make_env
     assert share == (pytest.approx(42 / 90, abs=0.05) if recalled else pytest.approx(0.1, abs=0.05))
 
 
+@pytest.mark.parametrize(("side_streets", "extra"), [([], 0), (["wx"], 0.1), (["wx", "no"], 0)])
+def test_a_queue_that_can_block_others_takes_green_from_a_road_whose_queue_cannot(
+    side_streets, extra, make_env, town, score, signal_log, tmp_path
+):
+    plan = town.program(("GGrr", 42), ("yyrr", 3), ("rrGG", 42), ("rryy", 3))
+    demand = town.routes('<flow id="f" from="vw" to="ae" period="2"/>')
+    config = town.config(net_file=one_way_crossing(town, *side_streets), route_files=demand, additional_files=plan)
+    share = share_of_green(make_env, score, signal_log, tmp_path, sumocfg=config, eval_seconds=900)
+    assert share == pytest.approx(42 / 90 + extra, abs=0.04)
+
+
 @pytest.mark.parametrize(
     ("arms", "recalled"),
     [("top bottom right", True), ("top bottom right left:bus", True), ("top bottom right left", False)],
 )
-def test_a_lane_without_a_detector_gets_its_planned_share(arms, recalled, make_env, town, score, signal_log, tmp_path):
+def test_an_unseen_lane_gets_more_than_its_planned_share(arms, recalled, make_env, town, score, signal_log, tmp_path):
     keys = with_loops(town, arms, demand=[town.flow("top", "bottom", 10, end=900)], end=900)
     share = share_of_green(make_env, score, signal_log, tmp_path, **keys, observation="detectors")
-    assert share == (pytest.approx(42 / 90, abs=0.05) if recalled else pytest.approx(0.1, abs=0.05))
+    assert share == (pytest.approx(42 / 90 + 0.05, abs=0.04) if recalled else pytest.approx(0.1, abs=0.05))
 
 
 def test_parked_cars_are_no_queue(make_env, town, score):
@@ -274,11 +320,7 @@ def test_the_green_during_a_pedestrian_clearance_counts_towards_the_share(make_e
     score(
         make_env(**town.signalled(options=options, demand=demand, end=1000), keep_order=True), advance, folder=tmp_path
     )
-    greens = [
-        length
-        for colour, length in runs(it[1] for it in signal_log(tmp_path / "signals-1.xml", 1000)["A0"])
-        if colour == "G"
-    ]
+    greens = greens_of(signal_log(tmp_path / "signals-1.xml", 1000)["A0"], 1)
     assert 30 < np.median(greens[-5:]) < 60
 
 

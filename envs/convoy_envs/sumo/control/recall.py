@@ -20,6 +20,7 @@ LASTING_SECONDS = 90  # about a cycle, in which a queue below capacity clears
 BLOCKED_SECONDS = 5  # for which a lane's first vehicle has stood, so that more green would be wasted
 MARGIN = 0.2  # x share x (1 - share); when a green ends, a running mean is that much above its mean over the cycle
 BLOCKING_MARGIN = 0.6  # in its place for a queue that can block others, while that keeps the green busy
+UNSEEN_MARGIN = 0.4  # in its place for a lane without a detector, whose program may give it only just enough
 BUSY, BUSY_METERS = 2, 45  # vehicles, within that distance of the line
 
 
@@ -60,7 +61,7 @@ class Recall:
     def _margins(self, traffic: Traffic) -> Floats:
         """[M]"""
         if self._detectors:
-            return np.full(len(self._swing), MARGIN)
+            return np.where(self._movements.of_lanes(self._detectors.misses_cars) > 0, UNSEEN_MARGIN, MARGIN)
         heading, movements = traffic.heading, self._movements
         near = movements.on_its_lane(movements.count(heading.movement[heading.meters < BUSY_METERS]))
         return np.where(self._is_favoured & (near >= BUSY), BLOCKING_MARGIN, MARGIN)
