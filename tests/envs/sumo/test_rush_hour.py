@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from itertools import groupby
+from itertools import cycle, groupby
 from pathlib import Path
 
 import numpy as np
@@ -203,12 +203,10 @@ def test_a_junction_that_stands_still_runs_its_own_program_and_comes_back(make_e
     demand = [town.flow("left", "right", 10, end=100)]
     keys = town.signalled(*HEAD_START, demand=demand, end=700) | {"max_wait_seconds": None}
     metrics = score(make_env(**keys), stay, folder=tmp_path)
-    states, cycle = (
-        signal_log(tmp_path / "signals-1.xml", 700)["A0"],
-        [it for it, time in HEAD_START for _ in range(time)],
-    )
+    states = signal_log(tmp_path / "signals-1.xml", 700)["A0"]
+    planned = [state for state, seconds in HEAD_START for _ in range(seconds)]
     assert len(set(states[:100])) == len(set(states[400:])) == 1
-    assert np.mean(np.array(states[180:260]) == (cycle * 7)[180:260]) > 0.85  # by its clock, to the nearest decision
+    assert np.mean(np.array(states[180:260]) == (planned * 7)[180:260]) > 0.85  # by its clock, to the nearest decision
     assert (metrics["breaches"], metrics["unfinished"]) == (0, 0)
     assert 120 / 700 <= metrics["fallback"] < 0.4
     assert score(make_env(**keys, fallback_seconds=None), stay)["unfinished"] == 10
@@ -301,6 +299,29 @@ def test_an_unseen_lane_gets_more_than_its_planned_share(arms, recalled, make_en
     keys = with_loops(town, arms, demand=[town.flow("top", "bottom", 10, end=900)], end=900)
     share = share_of_green(make_env, score, signal_log, tmp_path, **keys, observation="detectors")
     assert share == (pytest.approx(42 / 90 + 0.05, abs=0.04) if recalled else pytest.approx(0.1, abs=0.05))
+
+
+@pytest.mark.parametrize(
+    ("turning", "keys", "is_shown"),
+    [
+        (["top right", "bottom left"], {}, True),
+        (["top right"], {}, False),
+        (["top right", "bottom left"], {"own_clearance": True}, False),
+        (["top right", "bottom left"], {"observation": "auto"}, False),
+    ],
+)
+def test_opposite_turns_that_nobody_sees_or_clears_get_their_stage(
+    turning, keys, is_shown, make_env, town, score, signal_log, tmp_path
+):
+    greens = ["GGgrrrGGgrrr", protected := "rrGrrrrrGrrr", "rrrGGgrrrGGg"]
+    phases = zip(greens, ["yygrrryygrrr", "rryrrrrryrrr", "rrryyyrrryyy"], strict=True)
+    phases = [phase for green, yellow in phases for phase in ((green, 20), (yellow, 3))]
+    demand = [town.flow("bottom", "top", 5, end=60), *(town.flow(*it.split(), 5) for it in turning)]
+    keys = {"observation": "detectors", "own_clearance": False, "max_wait_seconds": None} | keys
+    env = make_env(**town.signalled(*phases, options="--no-turnarounds", demand=demand, end=300), **keys)
+    wanted = cycle([0] * 5 + [2] * 2)  # never the turns' stage
+    score(env, lambda step: [np.full((1, 1), next(wanted))], folder=tmp_path)
+    assert (protected in signal_log(tmp_path / "signals-1.xml", 300)["A0"][180:]) == is_shown
 
 
 def test_parked_cars_are_no_queue(make_env, town, score):

@@ -22,6 +22,7 @@ from convoy_envs.sumo.control.recall import Recall
 from convoy_envs.sumo.control.rule_files import read_rules
 from convoy_envs.sumo.control.settings import ControlSettings
 from convoy_envs.sumo.control.signals import Clock, Signals
+from convoy_envs.sumo.control.turn_recall import TurnRecall
 from convoy_envs.sumo.scenario.areas import Areas
 from convoy_envs.sumo.scenario.junctions import choose_junctions
 from convoy_envs.sumo.scenario.library import Sumo
@@ -61,6 +62,8 @@ class Control:
         self._fallback = Fallback(self.movements, self._shares, detectors, patience, decision) if patience else None
         recalls = patience and settings.own_network  # results on the maps must compare with published ones
         self._recall = Recall(self.movements, areas, self._shares, detectors, decision) if recalls else None
+        may_trap_turns = patience and not self.rules.own_clearance
+        self._turn_recall = TurnRecall(self.movements, detectors) if detectors and may_trap_turns else None
         self.notes += [*(note for plan in self.plans for note in plan.notes), *self.observation.notes]
         self.notes += [*self._short_clearances(), *(self._fallback.notes if self._fallback else ())]
         self._entries = list(map(self.observation.entries, range(len(junctions))))
@@ -124,6 +127,8 @@ class Control:
                 raise ValueError(f"Signal {agent!r}: expected an action from 0 to {count - 1}, got {action}.")
         by_signal = zip(self.choices, actions, signals.phase.tolist(), strict=True)
         wanted = np.array([choice.wanted(action, green) for choice, action, green in by_signal])
+        if self._turn_recall and self._falls_back:
+            wanted = self._turn_recall.instead_of(wanted, signals)
         greens = signals.nearest_allowed(wanted)
         if self._gates and self._interlock:
             self._holding.add(self._interlock.gates(traffic, signals, greens))
