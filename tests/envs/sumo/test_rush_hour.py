@@ -324,6 +324,15 @@ def test_opposite_turns_that_nobody_sees_or_clears_get_their_stage(
     assert (protected in signal_log(tmp_path / "signals-1.xml", 300)["A0"][180:]) == is_shown
 
 
+@pytest.mark.parametrize(
+    ("keys", "limit"), [({}, 90), ({"max_wait_seconds": 80}, 60), ({"fallback_seconds": None}, 120)]
+)
+def test_a_pedestrian_is_served_a_quarter_before_the_limit(keys, limit, make_env, town, score):
+    walker = '<person id="p" depart="0" departPos="-5"><walk from="top0A0" to="A0top0" arrivalPos="5"/></person>'
+    keys = keys | town.signalled(demand=[walker, town.flow("top", "bottom", 5)], end=200)
+    assert limit - 15 < score(make_env(**keys), hasty)["pedestrian_wait"] <= limit
+
+
 def test_parked_cars_are_no_queue(make_env, town, score):
     bays = '<parkingArea id="bays" lane="top0A0_0" startPos="20" endPos="80" roadsideCapacity="8"/>'
     parked = (

@@ -22,6 +22,7 @@ MARGIN = 0.2  # x share x (1 - share); when a green ends, a running mean is that
 BLOCKING_MARGIN = 0.6  # in its place for a queue that can block others, while that keeps the green busy
 UNSEEN_MARGIN = 0.4  # in its place for a lane without a detector, whose program may give it only just enough
 BUSY, BUSY_METERS = 2, 45  # vehicles, within that distance of the line
+PEDESTRIAN_HASTE = 0.25  # of the limit on waiting; the reward alone would leave a lone pedestrian until that limit
 
 
 class Recall:

@@ -39,7 +39,7 @@ class Calls(NamedTuple):
 class Signals:
     """The N controlled signals. They run the network's own programs until the first `switch_to`.
 
-    Before each decision, `on_program`, `program_stays`, `first_served`, `recalled` and `held_lanes` may be set.
+    `on_program`, `program_stays`, `first_served`, `recalled`, `haste` and `held_lanes` may be set before a decision.
     """
 
     def __init__(self, simulation: Clock, plans: Sequence[SignalPlan], network: Network) -> None:
@@ -51,6 +51,7 @@ class Signals:
         self.program_stays = np.zeros(len(plans), bool)  # [N] that program would keep the current green
         self.first_served: dict[int, int] = {}  # by slot, a light that gets its best green as soon as it may
         self.recalled: dict[int, Flags] = {}  # by slot, [G] the greens to choose from, as far as the limits allow
+        self.haste = 0.0  # the share of the limit on waiting by which pedestrians are served early, if they can be
         self.held_lanes = np.zeros(len(network.lanes), bool)  # [L] one of its lights is to stay red
         self._switched_at = np.full(len(plans), now)  # [N]
         self._green_at = np.full(len(plans), now)  # [N]
@@ -58,7 +59,8 @@ class Signals:
         self._last_green = [np.full(plan.serves.shape[1], now) for plan in plans]  # N x [K]
         self._called = [np.zeros(plan.serves.shape[1], bool) for plan in plans]  # N x [K]
         self._called_at = [times.copy() for times in self._last_green]  # N x [K] the last decision without a call
-        self._overdue_walkers = [flags.copy() for flags in self._called]  # N x [K] still at the kerb after a long wait
+        self._walkers = [flags.copy() for flags in self._called]  # N x [K] someone is at the kerb
+        self._overdue_walkers = [flags.copy() for flags in self._called]  # N x [K] still there after a long wait
         self.holds = [Holds(plan.lights, plan.junction.greens[0]) for plan in plans]
         # A heap of (second, slot, planned state, or "" if only a held light changes). A change can outlast a decision.
         self._coming: list[tuple[int, int, str]] = []
@@ -100,7 +102,7 @@ class Signals:
         """Record who waits. Call it at each decision, before reading `allowed`."""
         for slot, (plan, green) in enumerate(zip(self.plans, self.phase.tolist(), strict=True)):
             lanes, crossings = network.lanes_of_lights[slot], network.crossings_of_lights[slot]
-            walkers = crossings.sum(calls.crossings)[plan.served_lights] > 0
+            self._walkers[slot] = walkers = crossings.sum(calls.crossings)[plan.served_lights] > 0
             new = walkers | (lanes.sum(calls.standing)[plan.served_lights] > 0)
             is_long = self.time - self._called_at[slot] > (plan.max_wait or np.inf) / 2
             self._overdue_walkers[slot] = walkers & (self._overdue_walkers[slot] | is_long)
@@ -136,6 +138,7 @@ class Signals:
         for slot, (plan, green) in enumerate(zip(self.plans, self.phase.tolist(), strict=True)):
             age, walkers = now - self._green_at[slot], self._overdue_walkers[slot]
             waited = now - self._called_at[slot] + STEPPING_OFF * (walkers & ~plan.relieves[green])
+            waited += int(self.haste * (plan.max_wait or 0)) * (self._walkers[slot] & ~plan.relieves[green])
             allowed.append(own := plan.allowed(green, age, may_switch[slot], self.red_for(slot), waited))
             if own[green] and age < LONGEST_STEPPING_OFF and (walkers & plan.relieves[green]).any():
                 own &= np.arange(len(own)) == green
