@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 from itertools import cycle, groupby
 from pathlib import Path
 
@@ -169,11 +170,11 @@ def two_way(*roads):
     return [way + road[2:] for road in roads for way in (road[:2], road[1::-1])]
 
 
-def staggered_crossroads(town, meters=16):
+def staggered_crossroads(town, meters=16, per_second=0.07):
     """Both directions of the main road have a left turn at the second of two stop lines."""
     nodes = {"w": (-200, 0), "a": (0, 0), "b": (meters, 0), "e": (200, 0), "s": (0, -200), "n": (meters, 200)}
     net = town.network(nodes, two_way("wa", "ab", "be", "as", "bn"), "ab", "--no-turnarounds")
-    return net, flows(["wa bn", "wa be", "eb as", "eb aw"], 'period="exp(0.07)"')
+    return net, flows(["wa bn", "wa be", "eb as", "eb aw"], f'period="exp({per_second})"')
 
 
 def crossing_cyclists(town):
@@ -183,10 +184,13 @@ def crossing_cyclists(town):
     return net, flows(["wa an", "ea as"], 'period="exp(0.1)" type="DEFAULT_BIKETYPE"')
 
 
-@pytest.mark.parametrize("layout", [staggered_crossroads, crossing_cyclists])
+ROOM_FOR_A_FEW = [partial(staggered_crossroads, meters=meters, per_second=0.12) for meters in (24, 40)]
+
+
+@pytest.mark.parametrize("layout", [staggered_crossroads, *ROOM_FOR_A_FEW, crossing_cyclists])
 def test_opposite_turns_that_would_wedge_each_other_take_turns(make_env, town, score, layout):
     net, demand = layout(town)
-    config = town.config(net_file=net, route_files=town.routes(*demand), end=600)
+    config = town.config(net_file=net, route_files=town.routes(*demand), end=800)
     wedged, kept_apart = (score(make_env(sumocfg=config), who) for who in ("max_pressure", "gated_max_pressure"))
     assert wedged["unfinished"] > 10
     assert (kept_apart["unfinished"], kept_apart["unserved"], kept_apart["breaches"]) == (0, 0, 0)
@@ -197,6 +201,20 @@ def test_turns_with_room_to_wait_are_left_alone(make_env, town, score):
     net, demand = staggered_crossroads(town, meters=60)
     config = town.config(net_file=net, route_files=town.routes(*demand), end=400)
     assert score(make_env(sumocfg=config), "gated_max_pressure")["gated"] == 0
+
+
+def test_way_is_made_at_the_inner_light_whose_queue_fills_an_exit(make_env, town, score):
+    """The car from the west stands first, at red. Then the south fills the road ahead of it with turns that wait."""
+    net, _ = staggered_crossroads(town, meters=75)
+    plan = town.program(("GrGrrrrrrGGg", 30), ("GryrrrrrrGGg", 3), ("GrrrrGrrrGGg", 30), ("GrrrryrrrGGg", 3))
+    demand = town.routes(
+        '<vType id="close" tau="1" sigma="0"/><flow id="oncoming" type="close" from="eb" to="aw" period="1.6"/>',
+        '<trip id="west" depart="0" from="wa" to="be"/>',
+        '<flow id="south" begin="20" end="50" number="12" from="sa" to="bn"/>',
+    )
+    config = town.config(net_file=net, route_files=demand, additional_files=plan, end=500)
+    waits = [score(make_env(sumocfg=config, gating=gating), stay)["max_wait"] for gating in (False, True)]
+    assert waits[1] < 200 < 400 < waits[0]
 
 
 def test_a_junction_that_stands_still_runs_its_own_program_and_comes_back(make_env, town, score, signal_log, tmp_path):

@@ -1,10 +1,10 @@
 """Lets two opposite turns go one after the other where they could wedge each other, which no green can undo.
 
-That happens to drivers who give way at two inner lights with no room between the lines: the traffic behind each
-then stands in the other's path. It also happens to cyclists whose turns from their kerbs cross.
+That happens to drivers who give way at two inner lights once the road between the lines is full: the traffic behind
+each then stands in the other's path. It also happens to cyclists whose turns from their kerbs cross.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import combinations
 from typing import NamedTuple
@@ -21,6 +21,8 @@ from convoy_envs.sumo.scenario.traffic import CAR_METERS, Traffic
 
 QUEUE_PACE = 3.75  # m/s at which a place in a leaving queue moves up
 TURN_SECONDS = 15  # of green that one side may have while the other waits
+SHORT_METERS = 45  # between two lines, which a few waiting drivers can fill
+SPARE_PLACES = 2  # between the lines, below which a waiting turn needs a gap
 
 
 class Turn(NamedTuple):
@@ -29,6 +31,8 @@ class Turn(NamedTuple):
     lights: set[int]
     entries: dict[int, Gate]  # by light: the outer ones that lead to it, or its own
     lanes: list[str]  # inside the junction
+    sources: list[int]  # the lanes from which it starts
+    has_room: bool  # to wait on those in nobody's path
 
 
 class Side(NamedTuple):
@@ -40,11 +44,15 @@ class Side(NamedTuple):
     nearness: float  # minus the seconds until the first gets there
     gates: list[Gate]  # at which they arrive before these could be red again
     entries: list[Gate]  # all that the green opens towards the turn
+    due: int  # the most vehicles that can pass one of those before its red
+    room: float  # places left on the fullest of the turn's sources
+    is_backing_up: bool  # behind someone who waits to turn
 
 
 class Interlock:
     def __init__(self, movements: Movements) -> None:
-        self._junction_of, network = movements.junction, movements.network
+        network = movements.network
+        self._junction_of, self._places = movements.junction, network.lengths / CAR_METERS
         self.pairs = [(slot, pair) for slot in range(len(network.junctions)) for pair in _pairs_at(network, slot)]
 
     def gates(self, traffic: Traffic, signals: Signals, greens: Indices) -> Iterator[Gate]:
@@ -54,6 +62,10 @@ class Interlock:
             if not all(any(state[light] == "g" for light in turn.lights) for turn in turns):
                 continue
             second, first = sorted(self._side(slot, turn, greens[slot], traffic, signals) for turn in turns)
+            if any(turn.has_room for turn in turns):
+                yield from _gap_for(first, second) + _gap_for(second, first)
+                if first.due <= first.room or second.due <= second.room:
+                    continue
             if second.is_inside:  # all depends on keeping the traffic behind them out
                 yield from first.entries + second.entries
             elif second.gates:
@@ -69,14 +81,18 @@ class Interlock:
         is_inside = any(map(sumo.lane.getLastStepVehicleNumber, turn.lanes))
         due = heading.meters / np.maximum(heading.speed, QUEUE_PACE)  # [V] seconds
         coming: dict[int, float] = {}  # by light, the least of those
+        passing: Counter[int] = Counter()
         for it in np.flatnonzero((self._junction_of[heading.movement] == slot) & (due < to_red.max())):
             lines = sumo.vehicle.getNextTLS(heading.names[it])
             ahead = [light for signal, light, *_ in lines if signal == plan.junction.id]
-            if (light := ahead[0]) in entries and not turn.lights.isdisjoint(ahead[:2]) and due[it] < to_red[light]:
-                coming[light] = min(due[it], coming.get(light, np.inf))
+            if (light := ahead[0]) in entries and due[it] < to_red[light]:
+                passing[light] += 1
+                if not turn.lights.isdisjoint(ahead[:2]):
+                    coming[light] = min(due[it], coming.get(light, np.inf))
             is_inside |= light in turn.lights and light not in turn.entries
         shown = sumo.trafficlight.getRedYellowGreenState(plan.junction.id)
         reds = [signals.red_for(slot)[plan.place_of(light)] for light in coming]
+        room = (self._places[turn.sources] - traffic.vehicles[turn.sources]).min()
         return Side(
             is_inside,
             is_open=0 in reds or any(shown[light] not in RED for light in coming),
@@ -84,7 +100,16 @@ class Interlock:
             nearness=-min(coming.values(), default=np.inf),
             gates=[entries[light] for light in coming],
             entries=list(entries.values()),
+            due=max(passing.values(), default=0),
+            room=room,
+            is_backing_up=bool(is_inside and room < SPARE_PLACES and traffic.halted[turn.sources].any()),
         )
+
+
+def _gap_for(side: Side, oncoming: Side) -> list[Gate]:
+    """Holds the oncoming traffic before a side is full, and at once if it brings a turn of its own."""
+    grace = 0 if oncoming.is_inside or oncoming.gates else TURN_SECONDS
+    return [gate._replace(grace=grace) for gate in oncoming.entries if side.is_backing_up]
 
 
 def _pairs_at(network: Network, slot: int) -> Iterator[tuple[Turn, Turn]]:
@@ -97,7 +122,7 @@ def _pairs_at(network: Network, slot: int) -> Iterator[tuple[Turn, Turn]]:
 
     def is_at_risk(link: Link) -> bool:
         lane = network.index[link.source]
-        return bool(network.lengths[lane] < CAR_METERS if link.light in outer else network.is_cycle_lane[lane])
+        return bool(network.lengths[lane] < SHORT_METERS if link.light in outer else network.is_cycle_lane[lane])
 
     def blocks(link: Link, other: Link) -> bool:
         is_alike = (link.light in outer) == (other.light in outer)
@@ -107,7 +132,10 @@ def _pairs_at(network: Network, slot: int) -> Iterator[tuple[Turn, Turn]]:
     def turn(lights: set[int]) -> Turn:
         entries = {it: gates[it] for light in sorted(lights) for it in outer.get(light, [light]) if it in gates}
         inside = network.inner_of_lights[slot].members
-        return Turn(lights, entries, [network.inner_lanes[it] for light in lights for it in inside[light]])
+        lanes = [network.inner_lanes[it] for light in lights for it in inside[light]]
+        sources = sorted({network.index[link.source] for link in junction.links if link.light in lights})
+        has_room = network.lengths[sources].min() >= CAR_METERS and not network.is_cycle_lane[sources].any()
+        return Turn(lights, entries, lanes, sources, bool(has_room))
 
     by_roads: dict[tuple[str, str], tuple[set[int], set[int]]] = defaultdict(lambda: (set(), set()))
     at_risk = sorted(filter(is_at_risk, junction.links), key=lambda link: edge_of[link.source])

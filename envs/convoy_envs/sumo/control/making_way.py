@@ -33,7 +33,10 @@ class MakingWay:
                 favoured[slot], onward = links, None
                 if self._detectors:
                     break
-                if traffic.room[network.index[links[0].target]] >= 1:
+                exit_lane = network.index[links[0].target]
+                if exit_lane in network.incoming.members[slot] and traffic.vehicle_ids[exit_lane]:
+                    favoured[slot] = links + self._links_of(slot, exit_lane, traffic)  # it waits at an inner light
+                if traffic.room[exit_lane] >= 1:
                     first_served[slot] = links[0].light
                 else:  # the queue that fills its exit must move first
                     onward = self._head_of_the_queue(links[0].target, traffic)
