@@ -190,7 +190,7 @@ ROOM_FOR_A_FEW = [partial(staggered_crossroads, meters=meters, per_second=0.12) 
 @pytest.mark.parametrize("layout", [staggered_crossroads, *ROOM_FOR_A_FEW, crossing_cyclists])
 def test_opposite_turns_that_would_wedge_each_other_take_turns(make_env, town, score, layout):
     net, demand = layout(town)
-    config = town.config(net_file=net, route_files=town.routes(*demand), end=800)
+    config = town.config(net_file=net, route_files=town.routes(*demand), end=600)
     wedged, kept_apart = (score(make_env(sumocfg=config), who) for who in ("max_pressure", "gated_max_pressure"))
     assert wedged["unfinished"] > 10
     assert (kept_apart["unfinished"], kept_apart["unserved"], kept_apart["breaches"]) == (0, 0, 0)

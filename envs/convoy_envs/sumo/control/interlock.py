@@ -133,7 +133,7 @@ def _pairs_at(network: Network, slot: int) -> Iterator[tuple[Turn, Turn]]:
         entries = {it: gates[it] for light in sorted(lights) for it in outer.get(light, [light]) if it in gates}
         inside = network.inner_of_lights[slot].members
         lanes = [network.inner_lanes[it] for light in lights for it in inside[light]]
-        sources = sorted({network.index[link.source] for link in junction.links if link.light in lights})
+        sources = [it for light in lights for it in network.lanes_of_lights[slot].members[light]]
         has_room = network.lengths[sources].min() >= CAR_METERS and not network.is_cycle_lane[sources].any()
         return Turn(lights, entries, lanes, sources, bool(has_room))
 
