@@ -298,15 +298,32 @@ def test_a_lasting_queue_gets_its_planned_share(period, keys, recalled, make_env
     assert share == (pytest.approx(42 / 90, abs=0.05) if recalled else pytest.approx(0.1, abs=0.05))
 
 
+def jammed_from_the_west(town, side_streets):
+    plan = town.program(("GGrr", 42), ("yyrr", 3), ("rrGG", 42), ("rryy", 3))
+    demand = town.routes('<flow id="f" from="vw" to="ae" period="2"/>')
+    config = town.config(net_file=one_way_crossing(town, *side_streets), route_files=demand, additional_files=plan)
+    return {"sumocfg": config, "eval_seconds": 900}
+
+
 @pytest.mark.parametrize(("side_streets", "extra"), [([], 0), (["wx"], 0.1), (["wx", "no"], 0)])
 def test_a_queue_that_can_block_others_takes_green_from_a_road_whose_queue_cannot(
     side_streets, extra, make_env, town, score, signal_log, tmp_path
 ):
-    plan = town.program(("GGrr", 42), ("yyrr", 3), ("rrGG", 42), ("rryy", 3))
-    demand = town.routes('<flow id="f" from="vw" to="ae" period="2"/>')
-    config = town.config(net_file=one_way_crossing(town, *side_streets), route_files=demand, additional_files=plan)
-    share = share_of_green(make_env, score, signal_log, tmp_path, sumocfg=config, eval_seconds=900)
+    share = share_of_green(make_env, score, signal_log, tmp_path, **jammed_from_the_west(town, side_streets))
     assert share == pytest.approx(42 / 90 + extra, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("side_streets", "keys", "limit"),
+    [(["wx"], {}, 90), (["wx"], {"fallback_seconds": None}, 120), ([], {}, 120), (["wx", "no"], {}, 120)],
+)
+def test_such_a_queue_is_served_a_quarter_before_the_limit(
+    side_streets, keys, limit, make_env, town, score, signal_log, tmp_path
+):
+    metrics = score(make_env(**jammed_from_the_west(town, side_streets), **keys), hasty, folder=tmp_path)
+    colours = runs(state[2] for state in signal_log(tmp_path / "signals-1.xml", 900)["A0"][300:])
+    assert limit - 15 < max(seconds for colour, seconds in colours if colour == "r") <= limit
+    assert metrics["breaches"] == 0
 
 
 @pytest.mark.parametrize(

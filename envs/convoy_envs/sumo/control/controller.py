@@ -18,7 +18,7 @@ from convoy_envs.sumo.control.making_way import MakingWay
 from convoy_envs.sumo.control.movement_table import MovementTable
 from convoy_envs.sumo.control.observations import OBSERVATIONS, Observation, ObservationName
 from convoy_envs.sumo.control.plans import SignalPlan
-from convoy_envs.sumo.control.recall import PEDESTRIAN_HASTE, Recall
+from convoy_envs.sumo.control.recall import HASTE, Recall
 from convoy_envs.sumo.control.rule_files import read_rules
 from convoy_envs.sumo.control.settings import ControlSettings
 from convoy_envs.sumo.control.signals import Clock, Signals
@@ -95,7 +95,7 @@ class Control:
         """What is to overrule the actions for the rest of the episode. A baseline has its own choice."""
         self._gates, self._falls_back = gating, fallback
         signals.on_program[:], signals.recalled = False, {}  # the first decision was prepared for the policy
-        signals.haste = PEDESTRIAN_HASTE if self._recall and fallback else 0.0
+        signals.haste = HASTE if self._recall and fallback else 0.0
 
     def look(self, traffic: Traffic, signals: Signals) -> tuple[list[NDArray[np.float32]], list[Flags] | None]:
         """Each signal's observation and action mask. It must be called at every decision, since it notes who waits."""
@@ -113,7 +113,7 @@ class Control:
         if self._fallback and self._falls_back:
             self._fallback.steer(traffic, signals)
             if self._recall:
-                signals.recalled = self._recall.greens(traffic, signals)
+                self._recall.steer(traffic, signals)
         features = self.observation.features(traffic, signals).astype(np.float32)
         obs = [features[entries] for entries in self._entries]
         if self.rules.plain and not self.settings.movements:  # as in sumo-rl, a switch too early is just ignored

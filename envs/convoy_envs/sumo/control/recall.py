@@ -22,7 +22,7 @@ MARGIN = 0.2  # x share x (1 - share); when a green ends, a running mean is that
 BLOCKING_MARGIN = 0.6  # in its place for a queue that can block others, while that keeps the green busy
 UNSEEN_MARGIN = 0.4  # in its place for a lane without a detector, whose program may give it only just enough
 BUSY, BUSY_METERS = 2, 45  # vehicles, within that distance of the line
-PEDESTRIAN_HASTE = 0.25  # of the limit on waiting; the reward alone would leave a lone pedestrian until that limit
+HASTE = 0.25  # of the limit on waiting; the reward alone would leave a pedestrian or a single lane until that limit
 
 
 class Recall:
@@ -46,8 +46,14 @@ class Recall:
     def begin(self) -> None:
         self._queued_for = np.zeros(len(self._movements.network.lanes))  # [L] seconds
 
-    def greens(self, traffic: Traffic, signals: Signals) -> dict[int, Flags]:
-        """By slot, [G] those that go on serving such lanes. It must be called at every decision."""
+    def steer(self, traffic: Traffic, signals: Signals) -> None:
+        """It must be called at every decision."""
+        signals.recalled = self._greens(traffic, signals)
+        is_favoured = self._movements.by_lane(self._is_favoured) > 0
+        signals.urgent_lanes = is_favoured & (self._queued_for >= LASTING_SECONDS)
+
+    def _greens(self, traffic: Traffic, signals: Signals) -> dict[int, Flags]:
+        """By slot, [G] those that go on serving such lanes."""
         movements, shares = self._movements, self._shares
         may_starve = movements.of_lanes(self._may_starve(traffic) & ~signals.held_lanes) > 0
         is_free = (signals.may_switch & ~signals.on_program & ~self._meters)[movements.junction]

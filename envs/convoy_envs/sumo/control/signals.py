@@ -39,11 +39,11 @@ class Calls(NamedTuple):
 class Signals:
     """The N controlled signals. They run the network's own programs until the first `switch_to`.
 
-    `on_program`, `program_stays`, `first_served`, `recalled`, `haste` and `held_lanes` may be set before a decision.
+    The public attributes from `on_program` to `held_lanes` may be set before a decision.
     """
 
     def __init__(self, simulation: Clock, plans: Sequence[SignalPlan], network: Network) -> None:
-        self._simulation, self.plans = simulation, plans
+        self._simulation, self.plans, self._network = simulation, plans, network
         self._rules = plans[0].rules
         now, sumo = simulation.time, simulation.sumo
         self.phase = np.zeros(len(plans), np.intp)  # [N] the green that shows, or that a change is leading to
@@ -52,6 +52,7 @@ class Signals:
         self.first_served: dict[int, int] = {}  # by slot, a light that gets its best green as soon as it may
         self.recalled: dict[int, Flags] = {}  # by slot, [G] the greens to choose from, as far as the limits allow
         self.haste = 0.0  # the share of the limit on waiting by which pedestrians are served early, if they can be
+        self.urgent_lanes = np.zeros(len(network.lanes), bool)  # [L] those that are served as early as pedestrians
         self.held_lanes = np.zeros(len(network.lanes), bool)  # [L] one of its lights is to stay red
         self._switched_at = np.full(len(plans), now)  # [N]
         self._green_at = np.full(len(plans), now)  # [N]
@@ -138,7 +139,7 @@ class Signals:
         for slot, (plan, green) in enumerate(zip(self.plans, self.phase.tolist(), strict=True)):
             age, walkers = now - self._green_at[slot], self._overdue_walkers[slot]
             waited = now - self._called_at[slot] + STEPPING_OFF * (walkers & ~plan.relieves[green])
-            waited += int(self.haste * (plan.max_wait or 0)) * (self._walkers[slot] & ~plan.relieves[green])
+            waited += int(self.haste * (plan.max_wait or 0)) * (self._is_urgent(slot) & ~plan.relieves[green])
             allowed.append(own := plan.allowed(green, age, may_switch[slot], self.red_for(slot), waited))
             if own[green] and age < LONGEST_STEPPING_OFF and (walkers & plan.relieves[green]).any():
                 own &= np.arange(len(own)) == green
@@ -203,6 +204,11 @@ class Signals:
     def _held(self, slot: int) -> Flags:
         """[K]"""
         return self.holds[slot].held[self.plans[slot].served_lights]
+
+    def _is_urgent(self, slot: int) -> Flags:
+        """[K]"""
+        on_such_lanes = self._network.lanes_of_lights[slot].sum(self.urgent_lanes)[self.plans[slot].served_lights] > 0
+        return self._walkers[slot] | (on_such_lanes & self._called[slot])
 
     def _nearest_allowed(self, slot: int, wanted: int) -> int:
         green = self.phase[slot]
