@@ -18,7 +18,7 @@ from convoy.runs.scores import difference, metrics_of
 from convoy.seeds import Stream, episode_seeds
 from convoy_envs.refusal import Refusal, suggest
 
-MOST_ROUNDS = 4  # of `eval.selection_episodes`, to tell whether sampling wins
+MOST_ROUNDS = 4  # of `eval.selection_episodes`, to tell whether sampling wins, or whether the start is beaten
 
 
 class Selection:
@@ -27,7 +27,9 @@ class Selection:
         plan = evaluator.plan
         self._config = config = plan.config
         self._opponents = {name: it.opened(plan.spec) for name, it in opponents_of(plan).items()}
-        self._seeds = episode_seeds(config.seed, Stream.SELECTION_EPISODES, config.eval.selection_episodes)
+        count = config.eval.selection_episodes
+        seeds = episode_seeds(config.seed, Stream.SELECTION_EPISODES, MOST_ROUNDS * count)
+        self._seeds, self._further_seeds = seeds[:count], seeds[count:]
         # Without opponents that stay the same, the scores of a competitive run do not compare.
         self.is_possible = bool(self._opponents) or not plan.grouping.is_competitive
         self._start: list[Episode] = []  # those of the policy that `init_from` gave
@@ -41,6 +43,7 @@ class Selection:
         metric, sign = config.checkpoint.metric, 1 if config.checkpoint.goal == "max" else -1
         by_play = metric == "return" and bool(self._opponents)
         is_challenged = by_play and not config.opponents.runs and progress.best_iteration is not None
+        has_a_start = config.init_from and not by_play and 0 in (progress.iteration, progress.best_iteration)
         with tempfile.TemporaryDirectory(prefix="convoy-") as scratch:
             engine.save_policy(policy := Path(scratch))
             episodes = self._played(policy)
@@ -49,6 +52,7 @@ class Selection:
                 self._evaluator, Contender(policy, bool(config.eval.greedy)), self._opponents, self._seeds
             )
             challenge = self._challenge(policy) if is_challenged else None
+            may_replace = not has_a_start or self._beats_the_start(policy, episodes, sign)
         metrics = metrics_of(result)
         for opponent, own in (result.get("versus", {}) | ({"best": challenge} if challenge else {})).items():
             metrics |= {f"versus/{opponent}/{name}": own[name] for name in OUTCOMES}
@@ -57,9 +61,7 @@ class Selection:
                 raise Refusal(f"checkpoint.metric={metric} is not among the results. {suggest(metric, metrics)}")
         elif math.isfinite(score := metrics[metric]):
             is_better = progress.best_score is None or sign * score >= sign * progress.best_score
-            if config.init_from and not by_play:
-                is_better = self._beats_the_start(episodes, sign) and is_better
-            if challenge["holds_its_own"] if challenge else is_better:
+            if challenge["holds_its_own"] if challenge else is_better and may_replace:
                 progress.best_iteration, progress.best_score = progress.iteration, score
         known = {"greedy": float(progress.greedy), "best": progress.best_score}
         return result, metrics | {name: value for name, value in known.items() if value is not None}
@@ -70,34 +72,43 @@ class Selection:
         with tempfile.TemporaryDirectory(prefix="convoy-") as scratch:
             engine.save_policy(policy := Path(scratch))
             untrained = Contender(policy, self._progress.greedy if setting == "auto" else setting)
-            result = self._evaluator.score(self._evaluator.play({"policy": untrained}, self._seeds)["policy"])
+            result = self._evaluator.score(self._episodes_of(untrained, self._seeds))
             return metrics_of(result | strength(self._evaluator, untrained, self._opponents, self._seeds))
 
-    def _beats_the_start(self, episodes: list[Episode], sign: int) -> bool:
-        """A better mean is often luck. It must be beyond the 95% interval, or hold in every episode."""
+    def _beats_the_start(self, policy: Path, episodes: list[Episode], sign: int) -> bool:
+        """One of several candidates often wins a few episodes by luck, so it must win with further ones too."""
         if self._progress.iteration == 0:
             self._start = episodes
-        elif self._progress.best_iteration == 0:
-            if not self._start:  # the run has resumed
-                best = self._checkpoints.best()
-                start = Contender(best.folder, best.progress.greedy)
-                self._start = self._evaluator.play({"policy": start}, self._seeds)["policy"]
-            metric, grouping = self._config.checkpoint.metric, self._evaluator.plan.grouping
-            gaps = (difference([new], [old], metric, grouping) for new, old in zip(episodes, self._start, strict=True))
-            bounds = (difference(episodes, self._start, metric, grouping) or {}).get("ci95") or [0]
-            return all(sign * it > 0 for it in bounds) or all(sign * gap["mean"] > 0 for gap in gaps if gap)
-        return True
+            return True
+        best = self._checkpoints.best()
+        ours, start = Contender(policy, self._progress.greedy), Contender(best.folder, best.progress.greedy)
+        if not self._start:  # the run has resumed
+            self._start = self._episodes_of(start, self._seeds)
+        if not self._clearly_wins(episodes, self._start[: len(episodes)], sign):
+            return False
+        if len(self._start) == len(episodes):
+            self._start = self._start + self._episodes_of(start, self._further_seeds)
+        return self._clearly_wins(episodes + self._episodes_of(ours, self._further_seeds), self._start, sign)
+
+    def _clearly_wins(self, ours: Sequence[Episode], theirs: Sequence[Episode], sign: int) -> bool:
+        """Beyond the 95% interval, or in every episode."""
+        metric, grouping = self._config.checkpoint.metric, self._evaluator.plan.grouping
+        gaps = (difference([new], [old], metric, grouping) for new, old in zip(ours, theirs, strict=True))
+        bounds = (difference(ours, theirs, metric, grouping) or {}).get("ci95") or [0]
+        return all(sign * it > 0 for it in bounds) or all(sign * gap["mean"] > 0 for gap in gaps if gap)
+
+    def _episodes_of(self, contender: Contender, seeds: Sequence[int]) -> list[Episode]:
+        return self._evaluator.play({"policy": contender}, seeds)["policy"]
 
     def _played(self, policy: Path) -> list[Episode]:
         """The selection episodes. Under `eval.greedy=auto` they also choose how it plays."""
         config, progress = self._config, self._progress
         ways = (True, False) if config.eval.greedy == "auto" else (config.eval.greedy,)
         played: dict[bool, list[Episode]] = {greedy: [] for greedy in ways}
-        seeds = episode_seeds(config.seed, Stream.SELECTION_EPISODES, MOST_ROUNDS * len(self._seeds))
         progress.greedy = ways[0]
-        for more in (seeds[: len(self._seeds)], seeds[len(self._seeds) :]):
+        for more in (self._seeds, self._further_seeds):
             for greedy in ways:
-                played[greedy] += self._evaluator.play({"policy": Contender(policy, greedy)}, more)["policy"]
+                played[greedy] += self._episodes_of(Contender(policy, greedy), more)
             if len(ways) == 1 or (verdict := self._sampling_wins(played[False], played[True])) is False:
                 break
             if verdict:
