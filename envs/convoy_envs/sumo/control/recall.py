@@ -41,6 +41,7 @@ class Recall:
         # The extra green must come from a road whose queue is harmless.
         has_harmless = np.bincount(movements.junction, shares.holds_cars & ~can_block) > 0  # [N]
         self._is_favoured = can_block & has_harmless[movements.junction]  # [M]
+        self._favoured_lanes = movements.by_lane(self._is_favoured) > 0  # [L]
         self.begin()
 
     def begin(self) -> None:
@@ -49,8 +50,7 @@ class Recall:
     def steer(self, traffic: Traffic, signals: Signals) -> None:
         """It must be called at every decision."""
         signals.recalled = self._greens(traffic, signals)
-        is_favoured = self._movements.by_lane(self._is_favoured) > 0
-        signals.urgent_lanes = is_favoured & (self._queued_for >= LASTING_SECONDS)
+        signals.urgent_lanes = self._favoured_lanes & (self._queued_for >= LASTING_SECONDS)
 
     def _greens(self, traffic: Traffic, signals: Signals) -> dict[int, Flags]:
         """By slot, [G] those that go on serving such lanes."""
