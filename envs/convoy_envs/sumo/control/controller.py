@@ -100,7 +100,7 @@ class Control:
     def look(self, traffic: Traffic, signals: Signals) -> tuple[list[NDArray[np.float32]], list[Flags] | None]:
         """Each signal's observation and action mask. It must be called at every decision, since it notes who waits."""
         if self.rules.max_wait is not None or self.observation.shows_waits or self._gates:
-            signals.note_calls(self.network, self.observation.calls(traffic))
+            signals.note_calls(self.observation.calls(traffic))
         if self._recall or self.settings.movements:
             self._shares.follow(signals)
         if self.detectors:

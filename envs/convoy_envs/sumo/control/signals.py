@@ -99,10 +99,10 @@ class Signals:
     def next_change(self) -> float:
         return self._coming[0][0] if self._coming else math.inf
 
-    def note_calls(self, network: Network, calls: Calls) -> None:
+    def note_calls(self, calls: Calls) -> None:
         """Record who waits. Call it at each decision, before reading `allowed`."""
         for slot, (plan, green) in enumerate(zip(self.plans, self.phase.tolist(), strict=True)):
-            lanes, crossings = network.lanes_of_lights[slot], network.crossings_of_lights[slot]
+            lanes, crossings = self._network.lanes_of_lights[slot], self._network.crossings_of_lights[slot]
             self._walkers[slot] = walkers = crossings.sum(calls.crossings)[plan.served_lights] > 0
             new = walkers | (lanes.sum(calls.standing)[plan.served_lights] > 0)
             is_long = self.time - self._called_at[slot] > (plan.max_wait or np.inf) / 2
@@ -139,7 +139,8 @@ class Signals:
         for slot, (plan, green) in enumerate(zip(self.plans, self.phase.tolist(), strict=True)):
             age, walkers = now - self._green_at[slot], self._overdue_walkers[slot]
             waited = now - self._called_at[slot] + STEPPING_OFF * (walkers & ~plan.relieves[green])
-            waited += int(self.haste * (plan.max_wait or 0)) * (self._is_urgent(slot) & ~plan.relieves[green])
+            if early := int(self.haste * (plan.max_wait or 0)):
+                waited += early * (self._is_urgent(slot) & ~plan.relieves[green])
             allowed.append(own := plan.allowed(green, age, may_switch[slot], self.red_for(slot), waited))
             if own[green] and age < LONGEST_STEPPING_OFF and (walkers & plan.relieves[green]).any():
                 own &= np.arange(len(own)) == green
