@@ -22,6 +22,7 @@ from convoy.config.schema import validate
 from convoy.planning.plan import env_factory_of
 from convoy.seeds import Stream, episode_seeds
 from convoy_envs.sumo import generate
+from convoy_envs.sumo.control.baseline_rules import RULES
 from convoy_envs.sumo.generated.demand import LOADS
 from convoy_envs.sumo.scenario.files import read_xml
 from measure import print_head, print_row
@@ -39,7 +40,8 @@ BASELINES = (
 )
 USUAL = tuple(it for it in BASELINES if it != "random")
 DETECTORS = ("env.observation=detectors", "env.detector_faults=0.1")
-SEEING = ("movements", "movement_quantities", "priority")  # the keys that a policy brings with it
+SEEING = ("movements", "movement_quantities", "priority", "decision_seconds")  # the keys that a policy brings with it
+SHORT = "env.decision_seconds=short"
 BELOW_CAPACITY = (LOADS[0], 1.0)
 TOWN_LOADS = (BELOW_CAPACITY, BELOW_CAPACITY, (1.0, LOADS[1]))
 GRIDLOCK = 300  # seconds for which a vehicle in the network has stood when the hour ends
@@ -96,6 +98,11 @@ class Trial:
         self.pool, self.options, self.policy = pool, options, options.policy
         self.controllers = [it for it in options.against if it != "webster"]  # a plan is made only for the cities
 
+    @staticmethod
+    def at_both_intervals(baselines):
+        """By name, each one and its keys. Shorter decisions help a rule on some networks and hurt it on others."""
+        return {it: (it, ()) for it in baselines} | {f"{it}, short": (it, (SHORT,)) for it in baselines if it in RULES}
+
     def episodes(self, who, network, count, *keys, loads=(LOADS,)):
         """The `loads` of generated towns take turns."""
         options, seeds = self.options, episode_seeds(self.options.seed, Stream.FINAL_EPISODES, count)
@@ -107,7 +114,8 @@ class Trial:
         return {key: np.mean([it[key] for it in episodes if key in it]) for key in episodes[0]}
 
     def on_a_city(self, sumocfg):
-        theirs = {who: self.means(who, sumocfg) for who in self.options.against}
+        baselines = self.at_both_intervals(self.options.against)
+        theirs = {name: self.means(who, sumocfg, *keys) for name, (who, keys) in baselines.items()}
         best = min(theirs, key=lambda who: theirs[who]["person_delay"])
         results = {"policy": self.means(self.policy, sumocfg), "fixed": theirs["fixed"], best: theirs[best]}
         if sumocfg in self.options.with_detectors:
@@ -132,16 +140,15 @@ class Trial:
         print(f"Geometric mean of the ratios: {geometric_mean(ratios):.3f}")
 
     def on_towns(self):
-        baselines, count = self.controllers, self.options.towns
-        by_who = [self.episodes(who, "generated", count, loads=TOWN_LOADS) for who in (*baselines, self.policy)]
+        players, count = self.at_both_intervals(self.controllers) | {"policy": (self.policy, ())}, self.options.towns
+        names = list(players)
+        by_who = [self.episodes(who, "generated", count, *keys, loads=TOWN_LOADS) for who, keys in players.values()]
         delay, locked = (np.array([[it[key] for it in row] for row in by_who]) for key in ("person_delay", "locked"))
         ratios = delay[-1] / delay[:-1].min(0)
         for number, (ours, ratio, best) in enumerate(zip(delay[-1], ratios, delay[:-1].argmin(0), strict=True)):
-            print(
-                f"town {number}: {ours:.1f} s; ratio {ratio:.2f} to {baselines[best]}; locked {locked[:, number] * 1}"
-            )
+            print(f"town {number}: {ours:.1f} s; ratio {ratio:.2f} to {names[best]}; locked {locked[:, number] * 1}")
         print(f"Better than the best baseline on {(ratios < 1).sum()} of {count}; mean {geometric_mean(ratios):.3f}")
-        print(f"Locked up: {dict(zip((*baselines, 'policy'), locked.sum(1).tolist(), strict=True))}")
+        print(f"Locked up: {dict(zip(names, locked.sum(1).tolist(), strict=True))}")
 
 
 def geometric_mean(ratios):

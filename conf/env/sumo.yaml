@@ -30,7 +30,7 @@ episode_seconds: 1800 # simulated in a training episode; null is the scenario's 
 eval_seconds: null # simulated in an evaluation episode; null is the scenario's whole window
 warmup_seconds: 0 # the start of each episode that metrics leave out
 lockup_seconds: null # a training episode ends once the first vehicle at a stop line has stood this long
-decision_seconds: null # between decisions; null is 10 on the RESCO maps, else 5
+decision_seconds: null # between decisions; null is 10 on the RESCO maps, else 5; short is 2, but as null on the maps
 
 own_clearance: null # keep each junction's yellow, all-red and pedestrian clearance; null is true except on the maps
 yellow_seconds: null # null is each junction's own, or without own_clearance 2 on 4x4, else 3

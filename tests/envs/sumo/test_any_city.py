@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -16,6 +17,7 @@ from convoy import cli
 from convoy.adapters.adapt import notes_of
 from convoy.runs.origin import shipped_run
 from convoy_envs.sumo import attach, generate
+from convoy_envs.sumo.control.settings import ControlSettings
 from convoy_envs.sumo.scenario.library import import_libsumo
 
 SHIPPED = "shipped://any_city"
@@ -101,6 +103,27 @@ def test_load_follows_the_observations_to_other_networks(make_env):
     assert (list(actions), policy.agents[0]) == (["5", "6"], "signal_0")
     with pytest.raises(convoy.Refusal, match=r"env\.movements=true"):
         policy.act({"A": np.zeros(7)})
+
+
+@pytest.mark.parametrize(("network", "steps"), [("generated", 30), ("4x4", 12), ("cologne1", 6)])
+def test_it_decides_every_two_seconds_but_keeps_the_published_intervals_of_the_maps(network, steps):
+    policy = convoy.load(SHIPPED)
+    view, taken = policy.make_env(map=network, generated_rules=None, episode_seconds=60, eval_seconds=60), 0
+    observations, infos = view.reset(seed=0)
+    while view.agents:
+        observations, _, _, _, infos = view.step(policy.act(observations, infos))
+        taken += 1
+    view.close()
+    assert taken == steps
+
+
+@pytest.mark.parametrize(
+    "network", ["env.sumocfg=town.sumocfg", "env.net=town.net.xml", "env.map=generated", "env.map=4x4"]
+)
+def test_fine_tuning_looks_about_a_minute_ahead(network):
+    config = convoy.compose("experiment=pretrained", network)
+    keys = {field.name: config.env[field.name] for field in fields(ControlSettings)}
+    assert 50 < ControlSettings(**keys).rules().decision / (1 - config.algo.gamma) < 80
 
 
 def test_what_it_cannot_act_on_is_refused(capsys):

@@ -398,7 +398,8 @@ def test_a_stored_run_has_no_gating_and_the_shipped_policy_has():
 @pytest.mark.slow
 def test_the_shipped_policy_gates_through_attach_as_in_an_evaluation(make_env, score, grid):
     policy, sumo = convoy.load("shipped://any_city"), import_libsumo()
-    env = make_env(sumocfg=grid, eval_seconds=600, movements=True, detector_meters=policy.env["detector_meters"])
+    own = {key: policy.env[key] for key in ("movements", "detector_meters", "decision_seconds")}
+    env = make_env(sumocfg=grid, eval_seconds=600, **own)
     (saved := convoy.load("shipped://any_city").saved).move_to(env.spec)
     metrics = score(env, saved.controller(1, greedy=True))
     sumo.start(["sumo", "-c", str(grid), "--seed=1", "--time-to-teleport=-1", "--xml-validation=never"])

@@ -143,7 +143,7 @@ def programs(draw):
 
 
 @settings(max_examples=6, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(phases=programs(), decision=st.sampled_from([1, 3, 5]), whole_stages=st.booleans())
+@given(phases=programs(), decision=st.sampled_from([1, 2, 3, 5]), whole_stages=st.booleans())
 def test_random_actions_keep_the_rules_of_random_programs(play, town, phases, decision, whole_stages):
     keys = town.signalled(*phases)
     logs, metrics = play("careless", keys, decision_seconds=decision, whole_stages=whole_stages)

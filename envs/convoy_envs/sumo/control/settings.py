@@ -14,6 +14,7 @@ from convoy_envs.sumo.scenario.people import Priority, Weights
 from convoy_envs.sumo.scenario.scenarios import GENERATED
 
 Seconds: TypeAlias = Annotated[int, Field(ge=1)]
+SHORT_DECISION = 2  # seconds; about the headway in a leaving queue
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +32,7 @@ class ControlSettings:
     detector_faults: Annotated[float, Field(ge=0, le=1)]
     approach_meters: Annotated[float, Field(ge=0)]
 
-    decision_seconds: Seconds | None
+    decision_seconds: Seconds | Literal["short"] | None
     own_clearance: bool | None
     yellow_seconds: Seconds | None
     min_green_seconds: Seconds
@@ -75,11 +76,13 @@ class ControlSettings:
         """Where a key is null, a map has the timing of its published results."""
         is_grid = not self.own_network and self.map == "4x4"
         usual_decision = 5 if self.own_network or is_grid else 10
+        short_decision = SHORT_DECISION if self.own_network else None
+        decision = short_decision if self.decision_seconds == "short" else self.decision_seconds
         usual_yellow = 2 if is_grid else 3
         own_clearance = self.own_network if self.own_clearance is None else self.own_clearance
         usual_wait = USUAL_MAX_WAIT if self.own_network else None
         return SignalRules(
-            decision=self.decision_seconds or usual_decision,
+            decision=decision or usual_decision,
             own_clearance=own_clearance,
             yellow=self.yellow_seconds or (None if own_clearance else usual_yellow),
             min_green=self.min_green_seconds,

@@ -91,7 +91,7 @@ env:
   eval_seconds: null
   warmup_seconds: 0
   lockup_seconds: 300
-  decision_seconds: null
+  decision_seconds: short
   own_clearance: null
   yellow_seconds: null
   min_green_seconds: 5
