@@ -12,6 +12,7 @@ env:
   detector_meters: 100
   episode_seconds: 1800
   lockup_seconds: 300
+  decision_seconds: short # in evaluations; training draws longer ones, and learned no more from short ones
   generated_rules: # so that one policy knows the rules of real towns and those of published results
     decision_seconds: [5, 5, 10]
     own_clearance: [true, true, false]
