@@ -23,7 +23,8 @@ eval: {at_start: true, every_env_steps: 36_000, selection_episodes: 3}
 
 variants:
   # The maps keep their decisions of 5 or 10 s, so a step covers more time.
-  - when: {env.map: "!generated", env.sumocfg: null, env.net: null, env.networks: null}
+  - &longer_steps
+    when: {env.map: "!generated", env.sumocfg: null, env.net: null, env.networks: null}
     algo:
       batch_size: 1440
       epochs: 4
@@ -34,3 +35,5 @@ variants:
       lr: [[0, 1e-5], [5760, 5e-4], [72_000, 5e-5]]
     stop: {env_steps: 72_000}
     eval: {every_env_steps: 18_000}
+  - <<: *longer_steps
+    when: {env.decision_seconds: ["!short", "![123]"]}

@@ -118,10 +118,18 @@ def test_it_decides_every_two_seconds_but_keeps_the_published_intervals_of_the_m
 
 
 @pytest.mark.parametrize(
-    "network", ["env.sumocfg=town.sumocfg", "env.net=town.net.xml", "env.map=generated", "env.map=4x4"]
+    "choice",
+    [
+        "env.sumocfg=town.sumocfg",
+        "env.net=town.net.xml",
+        "env.map=generated",
+        "env.map=4x4",
+        "env.map=generated env.decision_seconds=2",
+        "env.sumocfg=town.sumocfg env.decision_seconds=5",
+    ],
 )
-def test_fine_tuning_looks_about_a_minute_ahead(network):
-    config = convoy.compose("experiment=pretrained", network)
+def test_fine_tuning_looks_about_a_minute_ahead(choice):
+    config = convoy.compose("experiment=pretrained", *choice.split())
     keys = {field.name: config.env[field.name] for field in fields(ControlSettings)}
     assert 50 < ControlSettings(**keys).rules().decision / (1 - config.algo.gamma) < 80
 
