@@ -87,6 +87,7 @@ def test_a_sumocfg_is_honoured_as_sumo_reads_it(make_env, town, score, signal_lo
             <time><begin value="7:00:00"/><end value="25320"/><step-length value="0.5"/></time>
             <output><summary-output value="summary.xml"/><output-prefix value="x"/></output>
             <verbose value="true"/><random value="true"/>
+            <gui_only><osg-view value="true"/></gui_only>
         </configuration>""",
     )
     monkeypatch.chdir(tmp_path)
@@ -231,6 +232,8 @@ def test_a_window_without_traffic_is_refused_with_the_fix(make_env, town):
         ({"no_such_option": 1}, "No option with the name 'no-such-option'"),
         ({"step_length": 2}, "step-length of 2.0 s"),
         ({"mesosim": "true"}, "mesosim"),
+        ({"tls.all_off": "true"}, r"tls\.all-off, which switches every signal off"),
+        ({"begin": "<"}, r"is not valid XML: .*line 1"),
         ({"additional_files": "plan.add.xml"}, "WAUT 'day' switches the program of signal 'A0'"),
     ],
 )

@@ -2,12 +2,14 @@
 
 import os
 import subprocess
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
 from convoy_envs.refusal import Refusal
+from convoy_envs.sumo.scenario.files import read_xml
 from convoy_envs.sumo.scenario.library import executable
 
 INPUT_FILES = (
@@ -30,6 +32,7 @@ INPUT_FILES = (
 UNUSED_SECTIONS = ("output", "report", "random_number", "traci_server")
 # Each of these would take vehicles out of the trip output, and so out of the metrics.
 UNUSED_PREFIXES = ("max-depart-delay", "device.tripinfo.", "device.emissions.")
+NO_CONTROL = {"mesosim": "has no lanes to observe", "tls.all-off": "switches every signal off"}
 
 
 @dataclass
@@ -55,8 +58,9 @@ def read_sumocfg(path: Path) -> Options:
                 options.values[name] = value
     if not options.files.get("net-file"):
         raise Refusal(f"env.sumocfg={path} names no net-file. Add one, or set env.net and env.routes instead.")
-    if options.values.get("mesosim", "").lower() in ("true", "yes", "on", "1", "x", "t"):
-        raise Refusal(f"env.sumocfg={path} turns on mesosim, which has no lanes to observe. Remove that option.")
+    for name, cause in NO_CONTROL.items():
+        if options.values.get(name, "").lower() in ("true", "yes", "on", "1", "x", "t"):
+            raise Refusal(f"env.sumocfg={path} turns on {name}, which {cause}. Remove that option.")
     return options
 
 
@@ -68,10 +72,18 @@ def _input_file(name: str, sumocfg: Path) -> Path:
 
 
 def _as_sumo_reads(path: Path) -> ElementTree.Element:
-    """SUMO's own rewriting of the file, which settles short names, synonyms and encodings."""
-    # From the file's own folder, since SUMO garbles a list such as "a.xml, b.xml" when it prefixes a folder.
-    command = [executable("sumo"), "-c", path.name, "--save-configuration", "stdout"]
-    done = subprocess.run(command, cwd=path.parent, capture_output=True)
+    """SUMO's own rewriting of the file, which settles short names and synonyms."""
+    try:
+        root = read_xml(path)
+    except (ElementTree.ParseError, LookupError, ValueError) as error:  # the last two are about its encoding
+        raise Refusal(f"env.sumocfg={path} is not valid XML: {error}.") from None
+    for section in root.iter():  # only a build of SUMO with the 3D view knows these
+        section[:] = [it for it in section if not it.tag.startswith("osg-")]
+    with tempfile.TemporaryDirectory() as folder:
+        ElementTree.ElementTree(root).write(Path(folder) / "copy.sumocfg", "utf-8")
+        # From the copy's own folder, so that the paths in it stay as they are.
+        command = [executable("sumo"), "-c", "copy.sumocfg", "--save-configuration", "stdout"]
+        done = subprocess.run(command, cwd=folder, capture_output=True)
     complaints = done.stderr.decode(errors="replace").strip()
     if done.returncode:
         raise Refusal(f"SUMO could not read env.sumocfg={path}:\n{complaints}")
