@@ -1,5 +1,6 @@
 """Makes way for a vehicle that has had its green in vain, because others take every gap or fill its exit."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -25,20 +26,21 @@ class MakingWay:
 
     def steer(self, signals: Signals, traffic: Traffic, gates: list[Gate]) -> tuple[dict[int, int], list[Gate]]:
         """By slot, the light of a stuck vehicle whose exit has room; and the `gates` and its rivals, to be held."""
-        network, favoured, first_served = self._network, {}, {}
+        network, first_served = self._network, dict[int, int]()
+        favoured: dict[int, list[Link]] = defaultdict(list)
         for stuck in self._stuck(signals, traffic):
             onward: tuple[int, list[Link]] | None = stuck
-            while onward and onward[0] not in favoured:
-                slot, links = onward
-                favoured[slot], onward = links, None
+            taken = set(favoured)
+            while onward and onward[0] not in taken and onward[1][0] not in favoured[onward[0]]:
+                (slot, links), onward = onward, None
+                favoured[slot] += links
                 if self._detectors:
                     break
                 exit_lane = network.index[links[0].target]
-                if exit_lane in network.incoming.members[slot] and traffic.vehicle_ids[exit_lane]:
-                    favoured[slot] = links + self._links_of(slot, exit_lane, traffic)  # it waits at an inner light
-                if traffic.room[exit_lane] >= 1:
-                    first_served[slot] = links[0].light
-                else:  # the queue that fills its exit must move first
+                if has_room := traffic.room[exit_lane] >= 1:
+                    first_served.setdefault(slot, links[0].light)
+                is_inner = exit_lane in network.incoming.members[slot]
+                if not has_room or (is_inner and traffic.vehicle_ids[exit_lane]):  # the queue there must move first
                     onward = self._head_of_the_queue(links[0].target, traffic)
         lanes = {network.index[link.source] for links in favoured.values() for link in links}
         rivals = (gate for slot, links in favoured.items() for gate in self._rivals(slot, [it.light for it in links]))
@@ -73,11 +75,12 @@ class MakingWay:
         return [link for link in own if link.light in self._plans[slot].served_lights]
 
     def _rivals(self, slot: int, lights: list[int]) -> Iterator[Gate]:
-        """The lights that lead onto the same road, and those that it must always yield to."""
+        """The lights that lead onto the same road or that it must always yield to, and those that feed them."""
         junction = self._network.junctions[slot]
         rank = np.array([ranks(green) for green in junction.greens])  # [G, K]
         yielding = [light for light in lights if rank[:, light].max() == GO]
         preferred = (junction.foes()[yielding] & ((rank[:, yielding] == GO).T @ (rank == PRIORITY))).any(0)  # [K]
         roads = {link.target.rpartition("_")[0] for link in junction.links if link.light in lights}
         preferred[[link.light for link in junction.links if link.target.rpartition("_")[0] in roads]] = True
+        preferred[[outer for outer, inner in junction.feeding if preferred[inner]]] = True
         return (gate for gate in gates_of(self._network, slot) if preferred[gate.light])
