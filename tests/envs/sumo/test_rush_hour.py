@@ -3,7 +3,7 @@
 import subprocess
 import sys
 from functools import partial
-from itertools import cycle, groupby
+from itertools import compress, cycle, groupby
 from pathlib import Path
 
 import numpy as np
@@ -155,6 +155,29 @@ def test_lights_that_are_held_at_random_keep_every_rule(
             assert colour != "y" or seconds >= yellow
 
 
+@pytest.mark.parametrize(
+    ("phases", "limits"),
+    [
+        (CLEARANCE, {"min_green_seconds": 15}),
+        (HEAD_START, {"max_wait_seconds": 90}),
+        (MIN_DUR, {"max_red_seconds": 110, "max_green_seconds": 40}),
+    ],
+)
+@pytest.mark.parametrize("decision", [2, 5])
+def test_holds_that_overrule_the_greens_use_up_the_limits_and_keep_them(
+    make_env, town, score, careless, phases, limits, decision
+):
+    demand = [town.flow(*it) for it in (("left", "right", 9), ("top", "bottom", 14), ("right", "top", 20))]
+    env = make_env(**town.signalled(*phases, demand=demand), decision_seconds=decision, **limits)
+    noise, gates = np.random.default_rng(0), [gate._replace(may_overrule=True) for gate in gates_of(env.network, 0)]
+    is_asked = noise.random((30, len(gates))) < 0.75  # for each 20 s
+    env._site.control._interlock.gates = lambda traffic, signals, _: compress(gates, is_asked[signals.time // 20])
+    metrics = score(env, careless(env))
+    limit = min(limits.get("max_wait_seconds", 120), limits.get("max_red_seconds", 120))
+    assert metrics["breaches"] == 0
+    assert limit - 15 < metrics["max_wait"] <= limit
+
+
 def test_way_is_made_for_a_turn_that_finds_no_gap(make_env, town, score):
     turn = '<trip id="turn" depart="30" from="top0A0" to="A0right0"/>'
     ahead = '<trip id="ahead" depart="25" from="top0A0" to="A0right0"/>'  # it waits inside the junction
@@ -197,6 +220,16 @@ def test_opposite_turns_that_would_wedge_each_other_take_turns(make_env, town, s
     assert kept_apart["gated"] > 0
 
 
+@pytest.mark.parametrize(("least_green", "seed"), [(15, 0), (20, 0), (25, 1)])
+def test_turns_with_no_room_take_turns_where_a_round_takes_most_of_the_limit(make_env, town, score, least_green, seed):
+    net, demand = staggered_crossroads(town)
+    routes = town.routes(*demand, *flows(["sa aw", "nb be"], 'period="exp(0.04)"'))
+    config = town.config(net_file=net, route_files=routes, end=700)
+    env = make_env(sumocfg=config, decision_seconds=2, min_green_seconds=least_green)
+    metrics = score(env, "gated_max_pressure", seed)
+    assert (metrics["unfinished"], metrics["unserved"], metrics["breaches"]) == (0, 0, 0)
+
+
 def test_turns_with_room_to_wait_are_left_alone(make_env, town, score):
     net, demand = staggered_crossroads(town, meters=60)
     config = town.config(net_file=net, route_files=town.routes(*demand), end=400)
@@ -215,6 +248,34 @@ def test_way_is_made_at_the_inner_light_whose_queue_fills_an_exit(make_env, town
     config = town.config(net_file=net, route_files=demand, additional_files=plan, end=500)
     waits = [score(make_env(sumocfg=config, gating=gating), stay)["max_wait"] for gating in (False, True)]
     assert waits[1] < 200 < 400 < waits[0]
+
+
+def test_way_is_made_by_the_outer_light_of_a_rival_that_comes_through_an_inner_one(make_env, town, score):
+    """The car from the north gives way to the stream from the west, which has passed the junction's first line."""
+    net, _ = staggered_crossroads(town, meters=75)
+    plan = town.program(("GrrrGGrgrrGr", 30), ("GrrryyryrrGr", 3), ("GrGrrrrrrrGr", 30), ("GryrrrrrrrGr", 3))
+    demand = town.routes(
+        '<vType id="close" tau="1" sigma="0"/>',
+        '<flow id="stream" type="close" from="wa" to="be" period="1.4" departSpeed="max"/>',
+        '<trip id="north" depart="30" from="nb" to="be"/>',
+    )
+    config = town.config(net_file=net, route_files=demand, additional_files=plan, end=500)
+    waits = [score(make_env(sumocfg=config, gating=gating), stay)["max_wait"] for gating in (False, True)]
+    assert waits[1] < 120 < waits[0]
+
+
+def test_a_queue_at_a_red_inner_light_is_served_for_the_car_whose_exit_it_fills(make_env, town, score):
+    """The car from the west has its green in vain, and the limit on waiting is too long to help."""
+    net, _ = staggered_crossroads(town, meters=40)
+    plan = town.program(("rrGrrGrrrrGr", 30), ("rryrryrrrrGr", 3), ("rrrrrrrrrrGG", 30), ("rrrrrrrrrrGy", 3))
+    demand = town.routes(
+        '<flow id="turning" begin="0" end="10" number="3" from="wa" to="bn"/>',
+        '<trip id="straight" depart="12" from="wa" to="be"/>',
+    )
+    config = town.config(net_file=net, route_files=demand, additional_files=plan, end=400)
+    keys = {"sumocfg": config, "max_wait_seconds": 300, "fallback_seconds": None}
+    waits = [score(make_env(**keys, gating=gating), stay)["max_wait"] for gating in (False, True)]
+    assert waits[1] < 120 < 250 < waits[0]
 
 
 def test_a_junction_that_stands_still_runs_its_own_program_and_comes_back(make_env, town, score, signal_log, tmp_path):

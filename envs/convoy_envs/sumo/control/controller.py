@@ -132,7 +132,7 @@ class Control:
             wanted = self._turn_recall.instead_of(wanted, signals)
         greens = signals.nearest_allowed(wanted)
         if self._gates and self._interlock:
-            self._holding.add(self._interlock.gates(traffic, signals, greens))
+            self._holding.add(self._interlock.gates(traffic, signals, greens), greens)
         self._holding.hold(signals.time)
         signals.switch_to(greens)
         self._holding.release(signals.time)

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from convoy_envs.sumo.control.hold_limits import HoldLimits
 from convoy_envs.sumo.control.lights import LightRules
 from convoy_envs.sumo.scenario.areas import Gate
+from convoy_envs.sumo.scenario.network import Indices
 from convoy_envs.sumo.scenario.programs import GREEN, RED
 
 if TYPE_CHECKING:
@@ -64,23 +66,29 @@ class Holding:
 
     def __init__(self, signals: "Signals") -> None:
         self._signals = signals
+        self._limits = [HoldLimits(signals, slot) for slot in range(len(signals.plans))]
         self._asked: dict[int, dict[int, int]] = {}  # by slot and light, its grace
 
     def ask_for(self, gates: Iterable[Gate]) -> None:
         """Hold these lights red from now on, and release all others. Their lanes count as held."""
         self._asked = defaultdict(dict)
         self._signals.held_lanes[:] = False
+        self._signals.must_end[:] = [limits.must_end() for limits in self._limits]
         for gate in self.add(gates):
             self._signals.held_lanes[gate.lanes] = True
 
-    def add(self, gates: Iterable[Gate]) -> list[Gate]:
-        """Hold these too, and return those at which nobody would then wait too long."""
-        signals, added = self._signals, []
+    def add(self, gates: Iterable[Gate], greens: Indices | None = None) -> list[Gate]:
+        """Hold these too, and return those at which nobody would then wait too long.
+
+        `greens` [N] are those that the signals have chosen, if they have.
+        """
+        added = []
         for gate in gates:
-            slot, light, _, grace = gate
-            plan = signals.plans[slot]
-            place = plan.place_of(light)
-            if plan.may_hold(place, signals.red_for(slot)[place], signals.waited(slot, light)):
+            slot, light, _, grace, may_overrule = gate
+            can_wait = self._limits[slot].may_hold(light)
+            if not can_wait and may_overrule and greens is not None:
+                can_wait = self._limits[slot].make_time_for(light, greens[slot])
+            if can_wait:
                 self._asked[slot][light] = min(grace, self._asked[slot].get(light, grace))
                 added.append(gate)
         return added
@@ -106,5 +114,5 @@ class Holding:
                     continue
                 if holds.planned[light] in RED:
                     holds.release(light, now)
-                elif signals.coming_colours(slot, light) <= set(GREEN) and signals.prolong_for(slot, light):
+                elif signals.coming_colours(slot, light) <= set(GREEN) and self._limits[slot].prolong_for(light):
                     signals.show_at(slot, now, holds.release(light, now))

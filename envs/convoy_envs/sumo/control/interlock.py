@@ -33,6 +33,7 @@ class Turn(NamedTuple):
     lanes: list[str]  # inside the junction
     sources: list[int]  # the lanes from which it starts
     has_room: bool  # to wait on those in nobody's path
+    is_cramped: bool  # it is for cars, and not even one fits there
 
 
 class Side(NamedTuple):
@@ -59,19 +60,12 @@ class Interlock:
         """Those to hold, if the signals are to show these `greens`, [N]."""
         for slot, turns in self.pairs:
             state = signals.plans[slot].junction.greens[greens[slot]]
-            if not all(any(state[light] == "g" for light in turn.lights) for turn in turns):
-                continue
-            second, first = sorted(self._side(slot, turn, greens[slot], traffic, signals) for turn in turns)
-            if any(turn.has_room for turn in turns):
-                yield from _gap_for(first, second) + _gap_for(second, first)
-                if first.due <= first.room or second.due <= second.room:
-                    continue
-            if second.is_inside:  # all depends on keeping the traffic behind them out
-                yield from first.entries + second.entries
-            elif second.gates:
-                yield from second.entries if first.is_inside else second.gates  # so the first finds its gap at once
-                if first.red_for < second.red_for:
-                    yield from (gate._replace(grace=TURN_SECONDS) for gate in first.gates)
+            if all(any(state[light] == "g" for light in turn.lights) for turn in turns):
+                second, first = sorted(self._side(slot, turn, greens[slot], traffic, signals) for turn in turns)
+                # Where a wedge is less likely, overruling the greens would cost more delay than it saves.
+                may_overrule = all(turn.is_cramped for turn in turns)
+                gates = _taking_turns(first, second, any(turn.has_room for turn in turns))
+                yield from (gate._replace(may_overrule=may_overrule) for gate in gates)
 
     def _side(self, slot: int, turn: Turn, green: int, traffic: Traffic, signals: Signals) -> Side:
         sumo, heading, plan = traffic.sumo, traffic.heading, signals.plans[slot]
@@ -106,6 +100,19 @@ class Interlock:
         )
 
 
+def _taking_turns(first: Side, second: Side, has_room: bool) -> Iterator[Gate]:
+    if has_room:
+        yield from _gap_for(first, second) + _gap_for(second, first)
+        if first.due <= first.room or second.due <= second.room:
+            return
+    if second.is_inside:  # all depends on keeping the traffic behind them out
+        yield from first.entries + second.entries
+    elif second.gates:
+        yield from second.entries if first.is_inside else second.gates  # so the first finds its gap at once
+        if first.red_for < second.red_for:
+            yield from (gate._replace(grace=TURN_SECONDS) for gate in first.gates)
+
+
 def _gap_for(side: Side, oncoming: Side) -> list[Gate]:
     """Holds the oncoming traffic before a side is full, and at once if it brings a turn of its own."""
     grace = 0 if oncoming.is_inside or oncoming.gates else TURN_SECONDS
@@ -134,8 +141,8 @@ def _pairs_at(network: Network, slot: int) -> Iterator[tuple[Turn, Turn]]:
         inside = network.inner_of_lights[slot].members
         lanes = [network.inner_lanes[it] for light in lights for it in inside[light]]
         sources = [it for light in lights for it in network.lanes_of_lights[slot].members[light]]
-        has_room = network.lengths[sources].min() >= CAR_METERS and not network.is_cycle_lane[sources].any()
-        return Turn(lights, entries, lanes, sources, bool(has_room))
+        fits, for_cars = bool(network.lengths[sources].min() >= CAR_METERS), not network.is_cycle_lane[sources].any()
+        return Turn(lights, entries, lanes, sources, has_room=for_cars and fits, is_cramped=for_cars and not fits)
 
     by_roads: dict[tuple[str, str], tuple[set[int], set[int]]] = defaultdict(lambda: (set(), set()))
     at_risk = sorted(filter(is_at_risk, junction.links), key=lambda link: edge_of[link.source])

@@ -89,6 +89,7 @@ class SignalPlan:
         self.longest = self._longest_greens(overrides)  # [G] infinite if there is no limit
         self._overrides = overrides
         self._reds, self._waits = self.quickest_waits(self.serves), self.quickest_waits(self.relieves)
+        self.rounds = _in_order(self._waits)  # [G, K] from the end of a green until each light is next relieved
         self._require(rules.max_red, self._quickest_round(self._reds, self.serves), "max_red", "a light without green")
         self.max_wait = self._max_wait()
 
@@ -160,19 +161,13 @@ class SignalPlan:
         """The time that a light needs if it starts after its phase has."""
         return math.ceil(self.lights.red_yellow[light]) + math.ceil(self.lights.least_green[light])
 
-    def may_hold(self, place: int, red_for: int, waited: int) -> bool:
-        """Whether the light at this place in [K] can be held for another decision, and still be served in time."""
-        limit, longest_red = self.max_wait or USUAL_MAX_WAIT, self.rules.max_red or np.inf
-        return bool(max(waited + START_UP - limit, red_for - longest_red) + self._release_seconds[place] <= 0)
-
     @cached_property
-    def _release_seconds(self) -> Floats:
+    def release_seconds(self) -> Floats:
         """[K] the longest from holding a light to its green, if it misses its phase and needs a round."""
-        round_ = _in_order(self._waits).max(0)
         late = self.at_decision(
             np.array([self.late_green(it) + self.lights.head_start[:, it].max() for it in self.served_lights.tolist()])
         )
-        return self.rules.decision + np.maximum(late + self.rules.decision, self.holds.max()) + round_
+        return self.rules.decision + np.maximum(late + self.rules.decision, self.holds.max()) + self.rounds.max(0)
 
     def _lights_and_changes(self, overrides: Sequence[Entry]) -> tuple[LightRules, list[list[Change]]]:
         junction, rules, greens = self.junction, self.rules, self.junction.greens

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from convoy_envs.batch_env import Flags
-from convoy_envs.sumo.control.clearance import Change
+from convoy_envs.sumo.control.clearance import Change, duration
 from convoy_envs.sumo.control.holds import Holds
 from convoy_envs.sumo.control.plans import SignalPlan
 from convoy_envs.sumo.scenario.library import Sumo
@@ -39,7 +39,7 @@ class Calls(NamedTuple):
 class Signals:
     """The N controlled signals. They run the network's own programs until the first `switch_to`.
 
-    The public attributes from `on_program` to `held_lanes` may be set before a decision.
+    The public attributes from `on_program` to `must_end` may be set before a decision.
     """
 
     def __init__(self, simulation: Clock, plans: Sequence[SignalPlan], network: Network) -> None:
@@ -54,9 +54,11 @@ class Signals:
         self.haste = 0.0  # the share of the limit on waiting by which pedestrians are served early, if they can be
         self.urgent_lanes = np.zeros(len(network.lanes), bool)  # [L] those that are served as early as pedestrians
         self.held_lanes = np.zeros(len(network.lanes), bool)  # [L] one of its lights is to stay red
+        self.kept_until = np.full(len(plans), now)  # [N] its green stays for the sake of a held light
+        self.must_end = np.zeros(len(plans), bool)  # [N] its green ends now for the sake of one
         self._switched_at = np.full(len(plans), now)  # [N]
         self._green_at = np.full(len(plans), now)  # [N]
-        self._free_at = now + np.array([plan.first_green for plan in plans])  # [N]
+        self._least_until = now + np.array([plan.first_green for plan in plans])  # [N]
         self._last_green = [np.full(plan.serves.shape[1], now) for plan in plans]  # N x [K]
         self._called = [np.zeros(plan.serves.shape[1], bool) for plan in plans]  # N x [K]
         self._called_at = [times.copy() for times in self._last_green]  # N x [K] the last decision without a call
@@ -88,12 +90,12 @@ class Signals:
 
     @property
     def may_switch(self) -> Flags:
-        return self.time >= self._free_at
+        return self.bound_for == 0
 
     @property
     def bound_for(self) -> Indices:
         """[N] seconds until it may switch."""
-        return np.maximum(self._free_at - self.time, 0)
+        return (np.maximum(self._least_until, self.kept_until) - self.time).clip(min=0)
 
     @property
     def next_change(self) -> float:
@@ -107,7 +109,7 @@ class Signals:
             new = walkers | (lanes.sum(calls.standing)[plan.served_lights] > 0)
             is_long = self.time - self._called_at[slot] > (plan.max_wait or np.inf) / 2
             self._overdue_walkers[slot] = walkers & (self._overdue_walkers[slot] | is_long)
-            is_shown = ~self._held(slot)
+            is_shown = ~self.held(slot)
             queued = self._called[slot] & (lanes.sum(calls.occupied)[plan.served_lights] > 0)
             called = (new | (queued & ~(plan.serves[green] & is_shown))) & ~(plan.relieves[green] & is_shown)
             self._called[slot] = called
@@ -119,7 +121,7 @@ class Signals:
 
     def red_for(self, slot: int) -> Indices:
         """[K] for how long each light has gone without green."""
-        is_green = self.plans[slot].serves[self.phase[slot]] & ~self._held(slot)
+        is_green = self.plans[slot].serves[self.phase[slot]] & ~self.held(slot)
         return np.where(is_green, 0, self.time - self._last_green[slot])
 
     def waits_by_light(self) -> Floats:
@@ -128,7 +130,7 @@ class Signals:
 
     def waits_by_phase(self) -> Floats:
         """[P] the longest that someone has waited for each green."""
-        waits = ((self.time - at) * ~self._held(slot) for slot, at in enumerate(self._called_at))
+        waits = ((self.time - at) * ~self.held(slot) for slot, at in enumerate(self._called_at))
         return np.concatenate([(plan.relieves * own).max(1) for plan, own in zip(self.plans, waits, strict=True)])
 
     @cached_property
@@ -138,10 +140,11 @@ class Signals:
         may_switch = self.may_switch
         for slot, (plan, green) in enumerate(zip(self.plans, self.phase.tolist(), strict=True)):
             age, walkers = now - self._green_at[slot], self._overdue_walkers[slot]
-            waited = now - self._called_at[slot] + STEPPING_OFF * (walkers & ~plan.relieves[green])
+            waited = self.waits(slot, green)
             if early := int(self.haste * (plan.max_wait or 0)):
                 waited += early * (self._is_urgent(slot) & ~plan.relieves[green])
             allowed.append(own := plan.allowed(green, age, may_switch[slot], self.red_for(slot), waited))
+            own[green] &= not (may_switch[slot] and self.must_end[slot])
             if own[green] and age < LONGEST_STEPPING_OFF and (walkers & plan.relieves[green]).any():
                 own &= np.arange(len(own)) == green
             elif self.on_program[slot] and may_switch[slot]:
@@ -155,16 +158,17 @@ class Signals:
 
     def nearest_allowed(self, wanted: Indices) -> Indices:
         """[N] In place of a `wanted` green that is not allowed, a signal keeps its green, or else takes the next."""
+        wanted = np.where(self.may_switch, wanted, self.phase)
         if self._rules.plain and not (self.on_program.any() or self.first_served or self.recalled):
             return wanted
         return np.array([self._nearest_allowed(slot, green) for slot, green in enumerate(wanted)])
 
     def switch_to(self, greens: Indices) -> None:
-        """Start the changes to these greens, [N]."""
+        """Start the changes to these greens, [N], which `nearest_allowed` has returned."""
         self.__dict__.pop("allowed", None)  # it holds for one decision
-        for slot in np.flatnonzero((greens != self.phase) & self.may_switch).tolist():
+        for slot in np.flatnonzero(greens != self.phase).tolist():
             plan, old, new = self.plans[slot], self.phase[slot], greens[slot]
-            self._last_green[slot][plan.serves[old] & ~self._held(slot)] = self.time
+            self._last_green[slot][plan.serves[old] & ~self.held(slot)] = self.time
             self._start(slot, plan.changes[old][new], new)
         self.show_until(self.time)
 
@@ -189,20 +193,17 @@ class Signals:
     def note_end_of_green(self, slot: int, light: int) -> None:
         self._last_green[slot][self.plans[slot].place_of(light)] = self.time
 
-    def prolong_for(self, slot: int, light: int) -> bool:
-        """Keep the current green for as long as a light needs that joins it now. False if the rules forbid that."""
-        plan, now, green = self.plans[slot], self.time, self.phase[slot]
-        age, needed = now - self._green_at[slot], plan.late_green(light)
-        if 0 < plan.lights.head_start[:, light].max() > age:
-            return False
-        extra = plan.at_decision(needed) - self._rules.decision  # until the last decision at which it must stay
-        clocks = (it + extra * ~plan.relieves[green] for it in (self.red_for(slot), now - self._called_at[slot]))
-        if now + needed > self._free_at[slot] and not plan.allowed(green, age + extra, True, *clocks)[green]:
-            return False
-        self._free_at[slot] = max(self._free_at[slot], now + needed)
-        return True
+    def start_of(self, slot: int, green: int) -> int:
+        """When it began to show, or will if it is chosen now."""
+        old = self.phase[slot]
+        return self._green_at[slot] if green == old else self.time + duration(self.plans[slot].changes[old][green])
 
-    def _held(self, slot: int) -> Flags:
+    def waits(self, slot: int, green: int) -> Indices:
+        """[K] so far, with the time that people who must wait for another green will need to step off."""
+        is_to_come = self._overdue_walkers[slot] & ~self.plans[slot].relieves[green]
+        return self.time - self._called_at[slot] + STEPPING_OFF * is_to_come
+
+    def held(self, slot: int) -> Flags:
         """[K]"""
         return self.holds[slot].held[self.plans[slot].served_lights]
 
@@ -227,4 +228,4 @@ class Signals:
             second += seconds
         heapq.heappush(self._coming, (second, slot, plan.junction.greens[new]))
         self._green_at[slot] = second
-        self._free_at[slot] = second + plan.least[new]
+        self._least_until[slot] = second + plan.least[new]

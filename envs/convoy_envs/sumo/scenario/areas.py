@@ -23,6 +23,7 @@ class Gate(NamedTuple):
     light: int
     lanes: list[int]  # into [L]
     grace: int = 0  # seconds of green that it gets before it is held, if that is more than its least
+    may_overrule: bool = False  # it may end or prolong its phase, so that it can be held within its limits
 
 
 class Areas:
