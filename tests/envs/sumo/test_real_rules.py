@@ -82,7 +82,8 @@ def test_a_fixed_time_programs_min_dur_holds(make_env, town, score, careless, si
     assert min(greens) == 20
 
 
-def test_an_inner_light_outlasts_the_one_that_feeds_it(make_env, town, score, careless, signal_log, tmp_path):
+def with_an_inner_light(town):
+    """The lights are wa, nb and ab."""
     nodes = [("w", -150, 0), ("e", 190, 0), ("n", 40, 150), ("s", 40, -150)]
     lines = "".join(f'<node id="{name}" x="{x}" y="{y}"/>' for name, x, y in nodes)
     lines += "".join(
@@ -92,8 +93,19 @@ def test_an_inner_light_outlasts_the_one_that_feeds_it(make_env, town, score, ca
     edges = "".join(f'<edge id="{it}" from="{it[0]}" to="{it[1]}"/>' for it in ("wa", "ab", "be", "nb", "bs"))
     town.write("n.edg.xml", f"<edges>{edges}</edges>")
     town.write("n.con.xml", '<connections><connection from="ab" to="be"/><connection from="nb" to="bs"/></connections>')
-    net = town.tool("netconvert", "-n n.nod.xml -e n.edg.xml -x n.con.xml", "n.net.xml")
-    # The lights are wa, nb and ab.
+    return town.tool("netconvert", "-n n.nod.xml -e n.edg.xml -x n.con.xml", "n.net.xml")
+
+
+def test_an_inner_light_with_a_long_intergreen_does_not_end_before_its_feeder(make_env, town):
+    plan = town.program(("GrG", 30), ("yry", 3), ("rrr", 2), ("rGr", 20), ("ryr", 3), ("rrr", 2))
+    routes = town.routes('<flow id="f" from="wa" to="be" period="5"/>')
+    config = town.config(net_file=with_an_inner_light(town), route_files=routes, additional_files=plan, end=600)
+    env = make_env(sumocfg=config, rules_file=town.write("rules.yaml", "A0: [{lights: [2], intergreen: {1: 9}}]"))
+    assert env._site.control.plans[0].changes[0][1] == [("yry", 3), ("rrr", 6)]
+
+
+def test_an_inner_light_outlasts_the_one_that_feeds_it(make_env, town, score, careless, signal_log, tmp_path):
+    net = with_an_inner_light(town)
     plan = town.program(
         ("GrG", 30), ("yrG", 3), ("rrG", 7), ("rry", 3), ("rrr", 2), ("rGr", 20), ("ryr", 3), ("rrr", 2)
     )

@@ -89,9 +89,10 @@ def _by_the_rules(old: str, new: str, rules: LightRules, ended_at: Floats, least
     usual = np.where(yellow > 0, np.minimum(yellow + rules.all_red, longest), longest)
     clearing = np.ceil(np.maximum(rules.intergreen.max(1, where=ends & starts, initial=0), usual))
     clearing = np.maximum(clearing, yellow + red_yellow) * stops
-    lags = np.ceil(rules.lag) * np.outer(*[stops & (after == 0)] * 2)  # [K, K]
-    for _ in range(int(lags.any(1).sum())):  # an inner light may feed another
-        clearing = np.maximum(clearing, np.where(lags > 0, lags + clearing, 0).max(1))
+    # [K, K] Even with no lag, an inner light that ended first would trap traffic in the junction.
+    feeds = (rules.feeds | (rules.lag > 0)) & np.outer(*[stops & (after == 0)] * 2)
+    for _ in range(int(feeds.any(1).sum())):  # an inner light may feed another
+        clearing = np.maximum(clearing, np.where(feeds, np.ceil(rules.lag) + clearing, 0).max(1))
     earlier = np.ceil(np.where(starts & ~rules.ending(before), ended_at + rules.intergreen, 0).max())
     start = int(max(clearing.max(), red_yellow.max(), earlier))
     walked = np.where(begins, 0, least + start)  # [K] by the time that the new greens come on

@@ -165,7 +165,7 @@ def _measure_lags(program: Program, feeding: frozenset[tuple[int, int]], rules: 
         both = goes[:, outer] & goes[:, inner]
         ends = (index for index in range(1, len(program.phases) + 1) if both[index - 1] and not both[index])
         lags = [begins[end + goes[end:, inner].argmin()] - begins[end] for end in ends]
-        rules.lag[outer, inner] = min(*lags, LONGEST_LAG) if lags else 0
+        rules.feeds[outer, inner], rules.lag[outer, inner] = True, min(*lags, LONGEST_LAG) if lags else 0
 
 
 def _closes_early(program: Program, walks: Flags) -> Floats:

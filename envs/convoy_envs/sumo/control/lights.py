@@ -33,6 +33,7 @@ class LightRules:
     head_start: Floats  # [K, K] of crossing c before the traffic s that turns across it
     lag: Floats  # [K, K] for which light s, inside the junction, stays green after the light c that feeds it
     needed: Floats  # [K, K] the intergreens that the geometry asks for; NaN where it cannot tell
+    feeds: Flags  # [K, K] c leads to s, inside the junction
     all_red: float = 0  # the program's longest
     # By rule, and by light or pair of lights: where it comes from, unless that is the program.
     sources: dict[str, dict[tuple[int, ...], str]] = field(default_factory=lambda: defaultdict(dict))
@@ -45,7 +46,8 @@ class LightRules:
             np.zeros((2, lights, lights), np.intp),
             np.zeros((4, lights, lights)),
         )
-        return cls(least, longest, yellows, red_yellows, ending, starting, intergreen, head_start, lag, needed)
+        by_pair = ending, starting, intergreen, head_start, lag, needed, np.zeros_like(lag, bool)
+        return cls(least, longest, yellows, red_yellows, *by_pair)
 
     def mark(self, rule: str, where: Flags, source: str) -> None:
         self.sources[rule] |= dict.fromkeys(map(tuple, np.argwhere(where).tolist()), source)
