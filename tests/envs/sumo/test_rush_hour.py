@@ -178,6 +178,10 @@ def test_holds_that_overrule_the_greens_use_up_the_limits_and_keep_them(
     assert limit - 15 < metrics["max_wait"] <= limit
 
 
+def waits_without_and_with_gating(make_env, score, **keys):
+    return [score(make_env(**keys, gating=gating), stay)["max_wait"] for gating in (False, True)]
+
+
 def test_way_is_made_for_a_turn_that_finds_no_gap(make_env, town, score):
     turn = '<trip id="turn" depart="30" from="top0A0" to="A0right0"/>'
     ahead = '<trip id="ahead" depart="25" from="top0A0" to="A0right0"/>'  # it waits inside the junction
@@ -185,7 +189,7 @@ def test_way_is_made_for_a_turn_that_finds_no_gap(make_env, town, score):
         '<vType id="close" tau="1" sigma="0"/><flow id="f" type="close" from="bottom0A0" to="A0top0" period="1.6"/>'
     )
     keys = town.signalled(options="--no-turnarounds", demand=[stream, ahead, turn], end=500)
-    waits = [score(make_env(**keys, gating=gating), stay)["max_wait"] for gating in (False, True)]
+    waits = waits_without_and_with_gating(make_env, score, **keys)
     assert waits[1] < 120 < waits[0]
 
 
@@ -246,7 +250,7 @@ def test_way_is_made_at_the_inner_light_whose_queue_fills_an_exit(make_env, town
         '<flow id="south" begin="20" end="50" number="12" from="sa" to="bn"/>',
     )
     config = town.config(net_file=net, route_files=demand, additional_files=plan, end=500)
-    waits = [score(make_env(sumocfg=config, gating=gating), stay)["max_wait"] for gating in (False, True)]
+    waits = waits_without_and_with_gating(make_env, score, sumocfg=config)
     assert waits[1] < 200 < 400 < waits[0]
 
 
@@ -260,7 +264,7 @@ def test_way_is_made_by_the_outer_light_of_a_rival_that_comes_through_an_inner_o
         '<trip id="north" depart="30" from="nb" to="be"/>',
     )
     config = town.config(net_file=net, route_files=demand, additional_files=plan, end=500)
-    waits = [score(make_env(sumocfg=config, gating=gating), stay)["max_wait"] for gating in (False, True)]
+    waits = waits_without_and_with_gating(make_env, score, sumocfg=config)
     assert waits[1] < 120 < waits[0]
 
 
@@ -274,7 +278,7 @@ def test_a_queue_at_a_red_inner_light_is_served_for_the_car_whose_exit_it_fills(
     )
     config = town.config(net_file=net, route_files=demand, additional_files=plan, end=400)
     keys = {"sumocfg": config, "max_wait_seconds": 300, "fallback_seconds": None}
-    waits = [score(make_env(**keys, gating=gating), stay)["max_wait"] for gating in (False, True)]
+    waits = waits_without_and_with_gating(make_env, score, **keys)
     assert waits[1] < 120 < 250 < waits[0]
 
 

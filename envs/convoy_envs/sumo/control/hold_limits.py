@@ -58,13 +58,18 @@ class HoldLimits:
         """Bind the signal to `green` until that light has had its least green, if every limit can still be kept."""
         signals, slot, plan = self._signals, self._slot, self._plan
         needed, others = joins_in + plan.late_green(light), self._awaits_a_round & (plan.served_lights != light)
-        extra = plan.at_decision(needed) - plan.rules.decision  # until the last decision at which it must stay
-        clocks = (it + extra * ~plan.relieves[green] for it in (signals.red_for(slot), signals.waits(slot, green)))
-        may_stay = plan.allowed(green, signals.time + extra - signals.start_of(slot, green), True, *clocks)[green]
-        if needed > signals.bound_for[slot] and (not may_stay or self._is_too_late(others, green, needed)):
+        is_bound = needed <= signals.bound_for[slot]
+        if not is_bound and (not self._may_stay(green, needed) or self._is_too_late(others, green, needed)):
             return False
         signals.kept_until[slot], self._awaits_a_round = max(signals.kept_until[slot], signals.time + needed), others
         return True
+
+    def _may_stay(self, green: int, seconds: int) -> bool:
+        """Whether the signal's limits allow `green` for so many seconds from now."""
+        signals, slot, plan = self._signals, self._slot, self._plan
+        extra = plan.at_decision(seconds) - plan.rules.decision  # until the last decision at which it must stay
+        clocks = (it + extra * ~plan.relieves[green] for it in (signals.red_for(slot), signals.waits(slot, green)))
+        return bool(plan.allowed(green, signals.time + extra - signals.start_of(slot, green), True, *clocks)[green])
 
     def _is_too_late(self, lights: Flags, green: int, seconds: int) -> bool:
         """Whether a round could not serve these lights of `green`, [K], if that ended so many seconds from now."""
