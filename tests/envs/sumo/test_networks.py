@@ -14,6 +14,7 @@ import pytest
 from convoy_envs.refusal import Refusal
 from convoy_envs.sumo.scenario import gui
 from convoy_envs.sumo.scenario.scenarios import RESCO_MAPS
+from convoy_envs.sumo.scenario.sumocfg import read_sumocfg
 
 # The lights of a plain crossroads go by arm: top, right, bottom, left.
 TOP, SIDES, ALL_RED = "GGggrrrrGGggrrrr", "rrrrGGggrrrrGGgg", "r" * 16
@@ -101,6 +102,13 @@ def test_a_sumocfg_is_honoured_as_sumo_reads_it(make_env, town, score, signal_lo
     flows = [trip.get("id").split(".")[0] for trip in trips(tmp_path)]
     assert (flows.count("left-right"), flows.count("top-bottom")) == (12, 6)  # in 120 s
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("encoding", ["GBK", "Shift_JIS", "UTF-16"])
+def test_a_sumocfg_can_have_any_encoding_that_sumo_reads(tmp_path, encoding):
+    text = f'<?xml version="1.0" encoding="{encoding}"?><!-- 北京 --><configuration><n value="a.xml"/></configuration>'
+    (file := tmp_path / "town.sumocfg").write_text(text, encoding=encoding)
+    assert read_sumocfg(file).files == {"net-file": [tmp_path / "a.xml"]}
 
 
 def test_a_training_episode_ends_with_the_scenario(make_env, town):
@@ -233,7 +241,7 @@ def test_a_window_without_traffic_is_refused_with_the_fix(make_env, town):
         ({"step_length": 2}, "step-length of 2.0 s"),
         ({"mesosim": "true"}, "mesosim"),
         ({"tls.all_off": "true"}, r"tls\.all-off, which switches every signal off"),
-        ({"begin": "<"}, r"is not valid XML: .*line 1"),
+        ({"begin": "<"}, r"(?s)could not read env\.sumocfg=.*town\.sumocfg.*line/column"),
         ({"additional_files": "plan.add.xml"}, "WAUT 'day' switches the program of signal 'A0'"),
     ],
 )

@@ -1,6 +1,7 @@
 """Reads a user's .sumocfg into options that mean the same from any folder."""
 
 import os
+import re
 import subprocess
 import tempfile
 from dataclasses import dataclass, field
@@ -9,7 +10,6 @@ from urllib.parse import unquote
 from xml.etree import ElementTree
 
 from convoy_envs.refusal import Refusal
-from convoy_envs.sumo.scenario.files import read_xml
 from convoy_envs.sumo.scenario.library import executable
 
 INPUT_FILES = (
@@ -32,6 +32,7 @@ INPUT_FILES = (
 UNUSED_SECTIONS = ("output", "report", "random_number", "traci_server")
 # Each of these would take vehicles out of the trip output, and so out of the metrics.
 UNUSED_PREFIXES = ("max-depart-delay", "device.tripinfo.", "device.emissions.")
+OPTIONS_3D = re.compile(rb"<osg-[^<>]*/>")  # only a build of SUMO with the 3D view knows these
 NO_CONTROL = {"mesosim": "has no lanes to observe", "tls.all-off": "switches every signal off"}
 
 
@@ -72,17 +73,11 @@ def _input_file(name: str, sumocfg: Path) -> Path:
 
 
 def _as_sumo_reads(path: Path) -> ElementTree.Element:
-    """SUMO's own rewriting of the file, which settles short names and synonyms."""
-    try:
-        root = read_xml(path)
-    except (ElementTree.ParseError, LookupError, ValueError) as error:  # the last two are about its encoding
-        raise Refusal(f"env.sumocfg={path} is not valid XML: {error}.") from None
-    for section in root.iter():  # only a build of SUMO with the 3D view knows these
-        section[:] = [it for it in section if not it.tag.startswith("osg-")]
+    """SUMO's own rewriting of the file, which settles short names, synonyms and encodings."""
     with tempfile.TemporaryDirectory() as folder:
-        ElementTree.ElementTree(root).write(Path(folder) / "copy.sumocfg", "utf-8")
-        # From the copy's own folder, so that the paths in it stay as they are.
-        command = [executable("sumo"), "-c", "copy.sumocfg", "--save-configuration", "stdout"]
+        Path(folder, path.name).write_bytes(OPTIONS_3D.sub(b"", path.read_bytes()))
+        # From the copy's own folder, since SUMO garbles a list such as "a.xml, b.xml" when it prefixes a folder.
+        command = [executable("sumo"), "-c", path.name, "--save-configuration", "stdout"]
         done = subprocess.run(command, cwd=folder, capture_output=True)
     complaints = done.stderr.decode(errors="replace").strip()
     if done.returncode:
