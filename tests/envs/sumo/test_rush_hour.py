@@ -12,6 +12,7 @@ import pytest
 import convoy
 from convoy.stored import read
 from convoy_envs.sumo import attach
+from convoy_envs.sumo.control.quantities import COLUMNS
 from convoy_envs.sumo.scenario.areas import Areas, gates_of
 from convoy_envs.sumo.scenario.library import import_libsumo
 from toy_envs.signal_plans import CLEARANCE, HEAD_START, MIN_DUR
@@ -38,11 +39,11 @@ def flows(trips, attributes):
     return [f'<flow id="{a}{b}" from="{a}" to="{b}" end="300" {attributes}/>' for a, b in map(str.split, trips)]
 
 
-def one_way_crossing(town, *side_streets):
+def one_way_crossing(town, *side_streets, options=""):
     """Signal a has the lights of the north and then those of the west. Side streets can leave at n and w."""
     nodes = {"a": (0, 0), "e": (200, 0), "s": (0, -200), "n": (0, 60), "t": (0, 400), "o": (99, 60)}
     nodes |= {"w": (-150, 0), "v": (-400, 0), "x": (-150, -99)}
-    return town.network(nodes, ["vw", "wa", "ae", "tn", "na", "as", *side_streets], "a")
+    return town.network(nodes, ["vw", "wa", "ae", "tn", "na", "as", *side_streets], "a", options)
 
 
 def west_then_north(town, west, north):
@@ -95,18 +96,23 @@ def test_below_capacity_no_gate_closes(make_env, grid):
     assert trained_on(make_env(sumocfg=grid, episode_seconds=600, demand_scale=0.3), "gated_max_pressure")["gated"] == 0
 
 
-@pytest.mark.parametrize(("side_streets", "is_held"), [(["no"], True), (["no", "wx"], False)])
-def test_for_a_queue_that_blocks_a_side_street_only_a_road_without_one_is_held(make_env, town, side_streets, is_held):
-    net, plan = one_way_crossing(town, *side_streets), west_then_north(town, 60, 60)
+@pytest.mark.parametrize(
+    ("options", "side_streets", "is_hidden"),
+    [("--tls.set=n", ["on"], True), ("--tls.set=n", ["on", "wx"], False), ("", ["no"], False)],
+    ids=["blocks a signal", "the other road has a turn-off", "blocks only a turn-off"],
+)
+def test_a_road_is_hidden_for_a_queue_but_keeps_a_green_that_shows(make_env, town, options, side_streets, is_hidden):
+    net, plan = one_way_crossing(town, *side_streets, options=options), west_then_north(town, 60, 60)
     demand = flows(["vw ae", "tn as"], 'period="4"')
     config = town.config(net_file=net, route_files=town.routes(*demand), additional_files=plan, end=300)
     env = make_env(sumocfg=config, max_wait_seconds=None)
-    step, held = env.reset([1]), set()
-    for _ in range(30):
+    step, held, shown = env.reset([1]), set(), set()
+    for _ in range(26):  # before way is made for those at n
         step = env.step(stay(step))
         held |= set(np.array(env.network.roads)[env._episode.signals.held_lanes])
+        shown.add(import_libsumo().trafficlight.getRedYellowGreenState("A0"))
     assert env._episode.traffic.is_queued_to_its_start("na_0")
-    assert held == ({"wa"} if is_held else set())
+    assert ("wa" in held, shown) == (is_hidden, {"rrGG"})
 
 
 def test_a_bus_is_not_held(make_env, grid, tmp_path):
@@ -191,6 +197,20 @@ def test_way_is_made_for_a_turn_that_finds_no_gap(make_env, town, score):
     keys = town.signalled(options="--no-turnarounds", demand=[stream, ahead, turn], end=500)
     waits = waits_without_and_with_gating(make_env, score, **keys)
     assert waits[1] < 120 < waits[0]
+
+
+@pytest.mark.parametrize(("quantities", "minutes"), [(62, 0), (35, 4)])
+def test_a_vehicle_that_breaks_down_far_from_the_line_overrules_nothing(make_env, town, quantities, minutes):
+    net, plan = one_way_crossing(town), west_then_north(town, 60, 60)
+    demand = town.routes('<trip id="broken" depart="0" from="wa" to="ae"/>')
+    config = town.config(net_file=net, route_files=demand, additional_files=plan, end=300)
+    env = make_env(sumocfg=config, movements=True, movement_quantities=quantities)
+    step = env.step(stay(env.reset([1])))
+    import_libsumo().vehicle.setSpeed("broken", 0)
+    while not step.episode_end[0]:
+        table, step = step.sight.obs[0], env.step(stay(step))
+    assert int(table[..., COLUMNS["stalled"]].max()) == minutes
+    assert (step.metrics[0]["gated"], step.metrics[0]["fallback"]) == (0, 0)
 
 
 def two_way(*roads):

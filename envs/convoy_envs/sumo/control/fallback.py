@@ -68,7 +68,7 @@ class Fallback:
         else:
             before, self._first = self._first, [names[-1] if names else "" for names in traffic.vehicle_ids]
             moved = np.array([old not in ("", new) for old, new in zip(before, self._first, strict=True)])
-            waits = traffic.stalled > 0
+            waits = traffic.stalled_at_the_line > 0
         by_junction = self._network.incoming.sum
         someone_waits = by_junction(waits & ~held) > 0
         is_still = (by_junction(moved) == 0) & (someone_waits | bool(self._detectors))

@@ -74,7 +74,8 @@ class Gating:
         number = {road: it for it, road in enumerate(areas.tails)}
         self._own = Groups([[number[network.roads[lane]] for lane in gate.lanes] for gate in areas.gates])  # [W] -> [A]
         # Two approaches that can both block others would only hold each other in turn, and waste their greens.
-        competing = (_competing(network, gate) & number.keys() for gate in areas.gates)
+        # A short queue at any red can reach a side street, so that is no reason to starve a road.
+        competing = (_competing(network, gate) & areas.blocks_a_signal for gate in areas.gates)
         by_gate = zip(competing, self._own.sum(self._can_block), strict=True)
         self._competing = Groups([[] if can_block else [number[it] for it in roads] for roads, can_block in by_gate])
         self.begin()
@@ -95,7 +96,9 @@ class Gating:
         closed = (for_rings | for_the_road | for_a_queue) & ~blocks_others
         at_once = for_rings & (self._rings.fullness > CRITICAL)
         grace = np.where(for_rings & ~(at_once | for_the_road | for_a_queue), WORTHWHILE_GREEN, 0).tolist()
-        gates = (self._areas.gates[it]._replace(grace=grace[it]) for it in np.flatnonzero(closed | at_once))
+        only_hides = (~(for_rings | for_the_road)).tolist()  # a red in another road's green would not help that queue
+        numbers = np.flatnonzero(closed | at_once)
+        gates = (self._areas.gates[it]._replace(grace=grace[it], only_hides=only_hides[it]) for it in numbers)
         return [gate for gate in gates if self._detectors or not traffic.holds_any(gate.lanes, TRANSIT)]
 
     def _counts(self, traffic: Traffic) -> list[Floats]:

@@ -84,13 +84,14 @@ class Holding:
         """
         added = []
         for gate in gates:
-            slot, light, _, grace, may_overrule = gate
+            slot, light, _, grace, may_overrule, only_hides = gate
             can_wait = self._limits[slot].may_hold(light)
             if not can_wait and may_overrule and greens is not None:
                 can_wait = self._limits[slot].make_time_for(light, greens[slot])
             if can_wait:
-                self._asked[slot][light] = min(grace, self._asked[slot].get(light, grace))
                 added.append(gate)
+                if not only_hides:
+                    self._asked[slot][light] = min(grace, self._asked[slot].get(light, grace))
         return added
 
     def hold(self, now: int) -> None:

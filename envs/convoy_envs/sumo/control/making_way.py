@@ -48,7 +48,7 @@ class MakingWay:
 
     def _stuck(self, signals: Signals, traffic: Traffic) -> Iterator[tuple[int, list[Link]]]:
         """Each such lane's junction and links, the longest wait first."""
-        stood = self._detectors.stalled if self._detectors else traffic.stalled  # [L]
+        stood = self._detectors.stalled if self._detectors else traffic.stalled_at_the_line  # [L]
         for lane in np.argsort(-stood, kind="stable")[: (stood >= STUCK_SECONDS).sum()].tolist():
             slot = next(it for it, lanes in enumerate(self._network.incoming.members) if lane in lanes)
             links, since = self._links_of(slot, lane, traffic), stood[lane] - self._plans[slot].rules.decision

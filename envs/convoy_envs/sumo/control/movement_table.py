@@ -42,7 +42,7 @@ class MovementTable(Observation):
         self.movements, self._shares = movements, shares
         self._detectors, self._decision, self._quantities = detectors, rules.decision, quantities
         self.shows_waits = quantities > COLUMNS["waited"]
-        self._sightings = Sightings(movements, rules.decision, has_riders=quantities > COLUMNS["riders_queued"])
+        self._sightings = Sightings(movements, rules.decision, is_whole=quantities == len(QUANTITIES))
         self.notes = detectors.notes if detectors else []
         self._actions = np.full(len(plans), 2) if rules.keep_order else network.phase_counts  # [N]
         self._by_green = np.concatenate([self._under_each_green(slot, plan) for slot, plan in enumerate(plans)])

@@ -46,12 +46,13 @@ QUANTITIES = {
         for seconds in DUE_SECONDS
     },
     "inside": "its vehicles that stand inside the junction",
-    "stalled": "minutes for which the first vehicle on its lane has stood",
+    "stalled": "minutes for which the first vehicle on its lane has stood at the line",
     "backlog": f"vehicles that find no room to enter the network on its road, for each lane; at most {MOST_BACKLOG}",
     "exit_load": f"the mean over the lanes that it leads to of vehicles x {CAR_METERS} m / their length, or 50 m",
     "exit_jam": f"the most over those lanes of standing vehicles x {CAR_METERS} m / their length",
     "pressure": "vehicles on its lane less those on each lane that it leads to, summed, / 20",
     # A table of 35 quantities ends here. It has no riders, so its counts are weighted by env.priority.
+    # Its `stalled` also counts a vehicle that stands far from the line.
     "commitment": "the least seconds / 30 for which a change that gives or takes its best colour must then stand",
     "bound": "seconds / 30 until the signal may change again",
     "is_inner": "1 if its traffic has already passed a light of the same signal",

@@ -26,9 +26,10 @@ DISCHARGE_SECONDS = 60  # of busy green, over which its running mean forgets
 
 
 class Sightings:
-    def __init__(self, movements: Movements, decision: int, has_riders: bool) -> None:
+    def __init__(self, movements: Movements, decision: int, is_whole: bool) -> None:
+        """A table that is not whole has 35 quantities."""
         self._network = network = movements.network
-        self._movements, self._decision, self._has_riders = movements, decision, has_riders
+        self._movements, self._decision, self._is_whole = movements, decision, is_whole
         self._limits = movements.of_lanes(network.speed_limits) + (movements.source >= len(network.lanes))  # [M] not 0
         self._fan = np.array([len(it.targets) for it in movements.all])  # [M]
         road = np.unique(network.roads, return_inverse=True)[1]  # [L]
@@ -46,7 +47,7 @@ class Sightings:
         """The columns, and the queued and the moving vehicles by lane, [L]. It must be called at every decision."""
         heading = traffic.heading
         speed, weight = heading.speed, traffic.weights(heading.names)  # [V]
-        counts = np.where(traffic.is_stopped, 0.0, 1.0 if self._has_riders else weight)
+        counts = np.where(traffic.is_stopped, 0.0, 1.0 if self._is_whole else weight)
         near, slow = counts * (heading.meters < NEAR_METERS), speed < QUEUE_SPEED
         queued, moving = (self._movements.by_lane(self._sum(heading, near * which)) for which in (slow, ~slow))
         own = self._approaching(heading, counts) | self._around(traffic, heading)
@@ -71,11 +72,12 @@ class Sightings:
         """What lies beyond its line, and behind its queue."""
         movements, vehicles, lengths = self._movements, traffic.vehicles_with_exits, self._network.all_lengths
         load = np.minimum(vehicles * CAR_METERS / np.maximum(lengths, 50), 1)
+        stalled = traffic.stalled_at_the_line if self._is_whole else traffic.stalled
         return {
             "exit_load": movements.targets.sum(load) / np.maximum(self._fan, 1),
             "exit_jam": movements.targets.max(np.minimum(traffic.halted_with_exits * CAR_METERS / lengths, 1)),
             "pressure": (self._fan * movements.of_lanes(traffic.vehicles) - movements.targets.sum(vehicles)) / 20,
-            "stalled": movements.of_lanes(np.minimum(traffic.stalled, LONGEST_SECONDS)) / 60,
+            "stalled": movements.of_lanes(np.minimum(stalled, LONGEST_SECONDS)) / 60,
             "backlog": movements.of_lanes(np.minimum(traffic.backlog / self._road_lanes, MOST_BACKLOG)) / VEHICLES,
             "inside": movements.inner.sum(traffic.halted_inside) / VEHICLES,
             "beyond": np.minimum(movements.count([*heading.far.values(), *heading.entering.values()]) / 20, 3),
@@ -91,7 +93,7 @@ class Sightings:
         return {"passed": passed / VEHICLES, "discharge": movements.of_lanes(self._discharge / DISCHARGE - 1)}
 
     def _riders(self, sumo: Sumo, heading: Heading, riders: Floats) -> Columns:
-        if not (self._has_riders and riders.any()):
+        if not (self._is_whole and riders.any()):
             return {}
         stopping = np.zeros(len(riders), bool)
         for it in np.flatnonzero(riders):

@@ -41,7 +41,8 @@ class Meter:
         else:
             self._halted += traffic.approach_halted
             recalled = [slot in signals.recalled for slot in range(len(signals.phase))]
-            gated = [holds.held.any() for holds in signals.holds]
+            hidden = self._network.incoming.sum(signals.held_lanes) > 0
+            gated = hidden | [holds.held.any() for holds in signals.holds]
             self._overruled += np.array([gated, recalled, signals.on_program])
             self._occupancy.sample(traffic.sumo)
             self._samples += 1

@@ -24,6 +24,7 @@ class Gate(NamedTuple):
     lanes: list[int]  # into [L]
     grace: int = 0  # seconds of green that it gets before it is held, if that is more than its least
     may_overrule: bool = False  # it may end or prolong its phase, so that it can be held within its limits
+    only_hides: bool = False  # its lanes look empty, but the light still shows any green that others get
 
 
 class Areas:
@@ -41,6 +42,8 @@ class Areas:
         self.on_a_ring = _on_rings([[inner[it] for it in self._inner_after(edge)] for edge in inner])  # [R]
         # By approach: the lanes at whose start its queue begins to block traffic that is going elsewhere.
         self.tails = {edge: self._tails(edge) for edge in distinct(network.roads) if edge in roads.car_lanes}
+        after_a_signal = {lane for edge in exits for lane in roads.car_lanes.get(edge, ())}
+        self.blocks_a_signal = {edge for edge, lanes in self.tails.items() if after_a_signal.intersection(lanes)}
 
         outer = {lane for edge in self.tails if edge not in inner for lane in roads.car_lanes[edge]}
         every = (gate for slot in range(len(network.junctions)) for gate in gates_of(network, slot))

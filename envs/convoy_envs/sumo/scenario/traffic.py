@@ -18,6 +18,7 @@ CAR_METERS = 7.5  # that one takes up in a queue
 HARMLESS_SHARE = 0.15  # of a lane, which its vehicles can fill without hindering the junction behind it
 STUCK_SECONDS = 3  # at a green light
 START_METERS = 20  # of a lane
+END_METERS = 15  # before the line, or before the tail of a long vehicle that has passed it
 LEADERS = 3  # vehicles; about as many leave a queue between two decisions
 
 
@@ -107,6 +108,17 @@ class Traffic:
     def stalled(self) -> Floats:
         """[L] seconds for which the first vehicle on the lane has stood."""
         return np.array([self.sumo.vehicle.getWaitingTime(names[-1]) if names else 0.0 for names in self.vehicle_ids])
+
+    @cached_property
+    def stalled_at_the_line(self) -> Floats:
+        """[L] as `stalled`, but 0 if the road before it is free. No green helps one that waits for a full bus stop."""
+        vehicle, seconds = self.sumo.vehicle, self.stalled.copy()
+        for lane in np.flatnonzero(seconds).tolist():
+            first = self.vehicle_ids[lane][-1]
+            if self._network.lengths[lane] - vehicle.getLanePosition(first) > END_METERS:
+                leader, gap = vehicle.getLeader(first, END_METERS) or ("", 0)
+                seconds[lane] *= bool(leader) and gap <= END_METERS
+        return seconds
 
     @cached_property
     def fullness(self) -> Floats:
