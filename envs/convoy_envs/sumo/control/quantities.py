@@ -58,7 +58,7 @@ QUANTITIES = {
     "is_inner": "1 if its traffic has already passed a light of the same signal",
     "is_cycle_lane": "1 if its lane is for bicycles alone",
     "is_transit_lane": "1 if its lane is for buses or trams, and not for cars",
-    "is_held": "1 while gating holds its lane, which then looks empty",
+    "is_held": "1 while gating holds or hides its lane, which then looks empty",
     "waited": "minutes for which someone has waited for its green",
     "passed": "the vehicles that have crossed its line, or come onto its lane's loop, since the last decision",
     "usual_flow": f"a running mean of those, over about {USUAL_SECONDS:g} s, in vehicles every 10 s",
