@@ -53,7 +53,7 @@ class Signals:
         self.recalled: dict[int, Flags] = {}  # by slot, [G] the greens to choose from, as far as the limits allow
         self.haste = 0.0  # the share of the limit on waiting by which pedestrians are served early, if they can be
         self.urgent_lanes = np.zeros(len(network.lanes), bool)  # [L] those that are served as early as pedestrians
-        self.held_lanes = np.zeros(len(network.lanes), bool)  # [L] it is to look empty, and mostly to stay red
+        self.held_lanes = np.zeros(len(network.lanes), bool)  # [L] one of its lights is to be held or hidden
         self.kept_until = np.full(len(plans), now)  # [N] its green stays for the sake of a held light
         self.must_end = np.zeros(len(plans), bool)  # [N] its green ends now for the sake of one
         self._switched_at = np.full(len(plans), now)  # [N]
