@@ -97,11 +97,15 @@ def test_below_capacity_no_gate_closes(make_env, grid):
 
 
 @pytest.mark.parametrize(
-    ("options", "side_streets", "is_hidden"),
-    [("--tls.set=n", ["on"], True), ("--tls.set=n", ["on", "wx"], False), ("", ["no"], False)],
+    ("options", "side_streets", "roads"),
+    [
+        ("--tls.set=n", ["on"], {"wa", "tn", "on"}),  # n's own gates close, since the road behind them is full
+        ("--tls.set=n", ["on", "wx"], {"tn", "on"}),
+        ("", ["no"], set()),
+    ],
     ids=["blocks a signal", "the other road has a turn-off", "blocks only a turn-off"],
 )
-def test_a_road_is_hidden_for_a_queue_but_keeps_a_green_that_shows(make_env, town, options, side_streets, is_hidden):
+def test_a_road_is_hidden_for_a_queue_but_keeps_a_green_that_shows(make_env, town, options, side_streets, roads):
     net, plan = one_way_crossing(town, *side_streets, options=options), west_then_north(town, 60, 60)
     demand = flows(["vw ae", "tn as"], 'period="4"')
     config = town.config(net_file=net, route_files=town.routes(*demand), additional_files=plan, end=300)
@@ -112,7 +116,7 @@ def test_a_road_is_hidden_for_a_queue_but_keeps_a_green_that_shows(make_env, tow
         held |= set(np.array(env.network.roads)[env._episode.signals.held_lanes])
         shown.add(import_libsumo().trafficlight.getRedYellowGreenState("A0"))
     assert env._episode.traffic.is_queued_to_its_start("na_0")
-    assert ("wa" in held, shown) == (is_hidden, {"rrGG"})
+    assert (held, shown) == (roads, {"rrGG"})
 
 
 def test_a_bus_is_not_held(make_env, grid, tmp_path):
