@@ -58,7 +58,7 @@ class Observation(ABC):
         """Called as an episode starts."""
 
     def calls(self, traffic: Traffic) -> Calls:
-        return Calls(traffic.approach_halted > 0, traffic.approach_vehicles > 0, traffic.pedestrians > 0)
+        return Calls(traffic.is_waited_for, traffic.is_approached, traffic.pedestrians > 0)
 
     def space(self, junction: int) -> spaces.Box:
         return spaces.Box(self.low, self.high, self.entries(junction).shape, np.float32)

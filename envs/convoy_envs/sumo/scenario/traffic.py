@@ -9,7 +9,7 @@ import numpy as np
 from convoy_envs.batch_env import Flags
 from convoy_envs.sumo.scenario.library import Sumo
 from convoy_envs.sumo.scenario.movements import Heading, Movements
-from convoy_envs.sumo.scenario.network import Floats
+from convoy_envs.sumo.scenario.network import Floats, Indices
 from convoy_envs.sumo.scenario.people import Weights
 
 STANDING = 0.1  # m/s
@@ -176,6 +176,17 @@ class Traffic:
         return self._with_upstream(self.halted, _read(self.sumo.lane.getLastStepHaltingNumber, self._network.upstream))
 
     @cached_property
+    def is_approached(self) -> Flags:
+        """[L] someone is on the lane, or upstream and heading for it."""
+        return (self.vehicles > 0) | ((self.approach_vehicles > 0) & self._is_aimed_at(self.heading.movement))
+
+    @cached_property
+    def is_waited_for(self) -> Flags:
+        """[L] one of them stands. A queue upstream may be another lane's, as where a cycle path leaves a road."""
+        standing = self.heading.movement[self.heading.speed < STANDING]
+        return (self.halted > 0) | ((self.approach_halted > 0) & self._is_aimed_at(standing))
+
+    @cached_property
     def approach_slowness(self) -> Floats:
         """[L] seconds lost each second by all its vehicles: 1 for one that stands, 0 at the speed limit."""
         network = self._network
@@ -252,6 +263,10 @@ class Traffic:
             zip(self._approach_ids, self._network.near_from, strict=True),
         )
         return [[name for name in names if position(name) >= start] for names, start in by_lane]
+
+    def _is_aimed_at(self, movements: Indices) -> Flags:
+        """[L] by any of these."""
+        return self._movements.by_lane(self._movements.count(movements)) > 0
 
     def _faces_green(self, lane: int) -> bool:
         links = self.sumo.vehicle.getNextLinks(self.vehicle_ids[lane][-1])
