@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from convoy_envs.refusal import Refusal
 from convoy_envs.sumo.control.audit import breaches
 from convoy_envs.sumo.scenario.library import tool
+from convoy_envs.sumo.scenario.library import import_libsumo
 from toy_envs.signal_plans import (
     CLEARANCE,
     DONT_WALK,
@@ -123,6 +124,22 @@ def test_nobody_waits_beyond_the_limit(play, town, tmp_path, who, limit, least, 
     assert metrics["max_wait"] == pytest.approx(waited, abs=2)
     assert metrics["max_red"] > 150  # a red at which nobody waits is not cut short
     assert len(set(logs["A0"][200:])) == 1
+
+
+@pytest.mark.parametrize("road", ["wa", "pa"])
+def test_a_queue_before_a_fork_calls_only_the_road_that_it_is_heading_for(make_env, town, road):
+    """The west forks into two approaches, of which `wa` is too short for even the first car."""
+    nodes = {"a": (0, 0), "e": (200, 0), "s": (0, -200), "n": (0, 200), "w": (-12, 0), "v": (-300, 0), "p": (-15, -20)}
+    net = town.network(nodes, ["vw", "wa", "wp", "pa", "na", "ae", "as"], "a")
+    plan = town.program(("GGrrrr", 30), ("yyrrrr", 3), ("rrGGGG", 30), ("rryyyy", 3))
+    demand = town.routes(f'<flow id="f" from="vw" via="{road}" to="ae" period="3"/>')
+    env = make_env(sumocfg=town.config(net_file=net, route_files=demand, additional_files=plan, end=300))
+    env.reset([1])
+    for _ in range(18):
+        env.step([np.zeros((1, 1), int)])
+    signals, links = env._episode.signals, env.network.junctions[0].links
+    assert import_libsumo().lane.getLastStepHaltingNumber("vw_0") > 5
+    assert {link.source for link in links if signals.waited(0, link.light) > 45} == {f"{road}_0"}
 
 
 @st.composite
