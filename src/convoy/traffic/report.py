@@ -75,7 +75,7 @@ def statements(evaluation: Evaluation) -> Iterator[str]:
     if any(map(policy.get, SHARES)):
         yield (
             f"The policy's signals held traffic back for {policy['gated']:.1%} of the time, "
-            f"kept a green on by recall for {policy.get('recalled', 0):.1%}, "
+            f"were under recall for {policy.get('recalled', 0):.1%}, "
             f"and ran their own programs for {policy['fallback']:.1%}."
         )
     broken = {name: counts for name in evaluation.episodes if (counts := evaluation.breaches(name))}

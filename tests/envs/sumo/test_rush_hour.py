@@ -3,7 +3,7 @@
 import subprocess
 import sys
 from functools import partial
-from itertools import compress, cycle, groupby
+from itertools import compress, cycle, groupby, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -385,6 +385,55 @@ def test_a_lasting_queue_gets_its_planned_share(period, keys, recalled, make_env
     keys = keys | town.signalled(options="--no-turnarounds", demand=demand, end=900)
     share = share_of_green(make_env, score, signal_log, tmp_path, **keys)
     assert share == (pytest.approx(42 / 90, abs=0.05) if recalled else pytest.approx(0.1, abs=0.05))
+
+
+def one_arm_at_a_time(town, period, arms=("top", "right", "bottom", "left")):
+    """Each arm has a stage of 5 s, in the order top, right, bottom, left. `period` is that of the left's traffic."""
+    greens = [("rrr" * arm + "GGG").ljust(12, "r") for arm in range(4)]
+    phases = [phase for green in greens for phase in ((green, 5), (green.replace("G", "y"), 3))]
+    across = {"top": "bottom", "right": "left", "bottom": "top", "left": "right"}
+    demand = [town.flow(arm, across[arm], period if arm == "left" else 20) for arm in arms]
+    return greens, town.signalled(*phases, options="--no-turnarounds", demand=demand, end=900)
+
+
+def backwards(env):
+    """As soon as it may, it takes the allowed green that comes last in the program's order."""
+
+    def choose(step):
+        green, allowed = env._episode.signals.phase[0], step.sight.action_mask[0][0, 0]
+        return [np.full((1, 1), next(it % 4 for it in range(green + 3, green - 1, -1) if allowed[it % 4]))]
+
+    return choose
+
+
+@pytest.mark.parametrize(("period", "keys", "seconds"), [(2, {}, 40), (2, {"fallback_seconds": None}, 5), (40, {}, 5)])
+def test_a_saturated_junction_lets_a_queue_leave_for_up_to_40_s(
+    period, keys, seconds, make_env, town, score, signal_log, tmp_path
+):
+    env = make_env(**one_arm_at_a_time(town, period)[1], **keys, keep_order=True, decision_seconds=2)
+    assert score(env, advance, folder=tmp_path)["breaches"] == 0
+    states = signal_log(tmp_path / "signals-1.xml", 900)["A0"]
+    left = greens_of(states, 10)[-5:]
+    assert seconds <= np.median(left) <= max(left) < seconds + 2
+    assert max(greens_of(states, 1)[-5:]) < 15  # the short queue of the top has left by then
+
+
+@pytest.mark.parametrize(
+    ("period", "arms", "changes"),
+    [
+        (2, ("top", "right", "bottom", "left"), {(0, 1), (1, 2), (2, 3), (3, 0)}),
+        (2, ("top", "bottom", "left"), {(0, 2), (2, 3), (3, 0)}),
+        (40, ("top", "right", "bottom", "left"), {(1, 0), (2, 1), (3, 2), (0, 3)}),
+    ],
+)
+def test_a_saturated_junction_keeps_the_order_of_the_stages_that_someone_waits_for(
+    period, arms, changes, make_env, town, score, signal_log, tmp_path
+):
+    greens, keys = one_arm_at_a_time(town, period, arms)
+    env = make_env(**keys, decision_seconds=2)
+    assert score(env, backwards(env), folder=tmp_path)["breaches"] == 0
+    states = signal_log(tmp_path / "signals-1.xml", 900)["A0"][400:]
+    assert set(pairwise(greens.index(state) for state, _ in runs(states) if state in greens)) == changes
 
 
 def jammed_from_the_west(town, side_streets):

@@ -14,8 +14,7 @@ from hypothesis import strategies as st
 
 from convoy_envs.refusal import Refusal
 from convoy_envs.sumo.control.audit import breaches
-from convoy_envs.sumo.scenario.library import tool
-from convoy_envs.sumo.scenario.library import import_libsumo
+from convoy_envs.sumo.scenario.library import import_libsumo, tool
 from toy_envs.signal_plans import (
     CLEARANCE,
     DONT_WALK,

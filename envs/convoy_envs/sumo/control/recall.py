@@ -1,7 +1,7 @@
-"""Keeps a green on until a lane that may be starving has had the share of the time that the program gives it.
+"""Narrows the choice of greens at a junction where a queue lasts. Axes are those of `scenario/movements.py`.
 
-One lane passes fewer vehicles than three, so a policy is tempted to cut its green. Its queue then blocks others, but
-too late and too far away for the reward to tell. Axes are those of `scenario/movements.py`.
+One lane passes fewer vehicles than three, so a policy is tempted to cut its green. It also changes greens more often
+than such a junction can afford. Both cost too late and too far away for the reward to tell.
 """
 
 import numpy as np
@@ -22,6 +22,9 @@ MARGIN = 0.2  # x share x (1 - share); when a green ends, a running mean is that
 BLOCKING_MARGIN = 0.6  # in its place for a queue that can block others, while that keeps the green busy
 UNSEEN_MARGIN = 0.4  # in its place for a lane without a detector, whose program may give it only just enough
 BUSY, BUSY_METERS = 2, 45  # vehicles, within that distance of the line
+GAP_METERS = 22  # from the line to the next vehicle, at which a busy green's queue has left
+LONGEST_LEAVING = 40  # seconds of a green for which a leaving queue keeps it on
+SATURATED_SECONDS = 180  # after a lasting queue, which may only have cleared because of recall
 HASTE = 0.25  # of the limit on waiting; the reward alone would leave a pedestrian or a single lane until that limit
 
 
@@ -46,32 +49,54 @@ class Recall:
 
     def begin(self) -> None:
         self._queued_for = np.zeros(len(self._movements.network.lanes))  # [L] seconds
+        self._saturated_until = np.full(len(self._meters), -np.inf)  # [N]
 
     def steer(self, traffic: Traffic, signals: Signals) -> None:
         """It must be called at every decision."""
-        signals.recalled = self._greens(traffic, signals)
-        signals.urgent_lanes = self._favoured_lanes & (self._queued_for >= LASTING_SECONDS)
-
-    def _greens(self, traffic: Traffic, signals: Signals) -> dict[int, Flags]:
-        """By slot, [G] those that go on serving such lanes."""
         movements, shares = self._movements, self._shares
-        may_starve = movements.of_lanes(self._may_starve(traffic) & ~signals.held_lanes) > 0
-        is_free = (signals.may_switch & ~signals.on_program & ~self._meters)[movements.junction]
-        is_short = shares.owed > -self._margins(traffic) * self._swing
-        owed = may_starve & is_free & shares.holds_cars & shares.is_served & is_short  # [M]
-        counts = movements.network.phase_counts
-        return {
-            slot: np.logical_and.reduce(shares.by_green[owed & (movements.junction == slot), : counts[slot]])
-            for slot in set(movements.junction[owed].tolist())
-        }
+        may_starve = movements.of_lanes(self._may_starve(traffic) & ~signals.held_lanes) > 0  # [M]
+        lasts = self._queued_for >= LASTING_SECONDS  # [L]
+        signals.urgent_lanes, signals.recalled = self._favoured_lanes & lasts, {}
+        is_free = signals.may_switch & ~signals.on_program & ~self._meters  # [N]
+        is_short = shares.owed > -self._margins(traffic) * self._swing  # [M]
+        self._keep_green(may_starve & is_short & is_free[movements.junction], signals)
+        if not self._detectors:
+            has_such_a_queue = np.bincount(movements.junction, movements.of_lanes(lasts) * shares.holds_cars) > 0
+            self._saturated_until[has_such_a_queue] = signals.time + SATURATED_SECONDS
+            self._spare_changes(is_free & (signals.time <= self._saturated_until), traffic, signals)
+
+    def _spare_changes(self, is_saturated: Flags, traffic: Traffic, signals: Signals) -> None:
+        """These junctions, [N], let each queue leave and keep their program's order."""
+        movements = self._movements
+        moves = movements.of_lanes((traffic.stalled < BLOCKED_SECONDS) & ~signals.held_lanes) > 0  # [M]
+        is_leaving = moves & self._is_busy(traffic) & (self._within(GAP_METERS, traffic) > 0)  # [M]
+        may_go_on = is_saturated & (signals.green_for < LONGEST_LEAVING)  # [N]
+        self._keep_green(is_leaving & may_go_on[movements.junction], signals)
+        for slot in np.flatnonzero(is_saturated).tolist():
+            if not (greens := signals.in_order(slot)).all():
+                signals.recalled.setdefault(slot, []).append(greens)
+
+    def _keep_green(self, kept: Flags, signals: Signals) -> None:
+        """For those of these movements, [M], that have it."""
+        shares, junction, counts = self._shares, self._movements.junction, self._movements.network.phase_counts
+        kept = kept & shares.holds_cars & shares.is_served
+        for slot in set(junction[kept].tolist()):
+            greens = np.logical_and.reduce(shares.by_green[kept & (junction == slot), : counts[slot]])  # [G]
+            signals.recalled.setdefault(slot, []).append(greens)
 
     def _margins(self, traffic: Traffic) -> Floats:
         """[M]"""
         if self._detectors:
             return np.where(self._movements.of_lanes(self._detectors.misses_cars) > 0, UNSEEN_MARGIN, MARGIN)
-        heading, movements = traffic.heading, self._movements
-        near = movements.on_its_lane(movements.count(heading.movement[heading.meters < BUSY_METERS]))
-        return np.where(self._is_favoured & (near >= BUSY), BLOCKING_MARGIN, MARGIN)
+        return np.where(self._is_favoured & self._is_busy(traffic), BLOCKING_MARGIN, MARGIN)
+
+    def _is_busy(self, traffic: Traffic) -> Flags:
+        """[M]"""
+        return self._movements.on_its_lane(self._within(BUSY_METERS, traffic)) >= BUSY
+
+    def _within(self, meters: float, traffic: Traffic) -> Floats:
+        """[M] its vehicles that near the line."""
+        return self._movements.count(traffic.heading.movement[traffic.heading.meters < meters])
 
     def _may_starve(self, traffic: Traffic) -> Flags:
         """[L]"""

@@ -50,7 +50,7 @@ class Signals:
         self.on_program = np.zeros(len(plans), bool)  # [N] it follows its own program, whatever is wanted
         self.program_stays = np.zeros(len(plans), bool)  # [N] that program would keep the current green
         self.first_served: dict[int, int] = {}  # by slot, a light that gets its best green as soon as it may
-        self.recalled: dict[int, Flags] = {}  # by slot, [G] the greens to choose from, as far as the limits allow
+        self.recalled: dict[int, list[Flags]] = {}  # by slot, [G] greens to choose from; each yields to those before
         self.haste = 0.0  # the share of the limit on waiting by which pedestrians are served early, if they can be
         self.urgent_lanes = np.zeros(len(network.lanes), bool)  # [L] those that are served as early as pedestrians
         self.held_lanes = np.zeros(len(network.lanes), bool)  # [L] one of its lights is to be held or hidden
@@ -152,9 +152,18 @@ class Signals:
             elif slot in self.first_served:
                 best = own & plan.relieves[:, plan.place_of(self.first_served[slot])]
                 own &= best if best.any() else True
-            elif slot in self.recalled and (own & self.recalled[slot]).any():
-                own &= self.recalled[slot]
+            else:
+                for greens in self.recalled.get(slot, ()):
+                    own &= greens if (own & greens).any() else True
         return allowed
+
+    def in_order(self, slot: int) -> Flags:
+        """[G] the current green, and those after it up to the first that someone waits for and the next won't serve."""
+        plan, green = self.plans[slot], self.phase[slot]
+        waiting = self._called[slot] & ~self.held(slot) & ~plan.relieves[green]  # [K]
+        is_needed = (waiting & plan.relieves & ~np.roll(plan.relieves, -1, 0)).any(1)  # [G]
+        ahead = (np.arange(len(is_needed)) - green) % len(is_needed)  # [G]
+        return ahead <= ahead[is_needed].min(initial=len(ahead))
 
     def nearest_allowed(self, wanted: Indices) -> Indices:
         """[N] In place of a `wanted` green that is not allowed, a signal keeps its green, or else takes the next."""
