@@ -387,12 +387,12 @@ def test_a_lasting_queue_gets_its_planned_share(period, keys, recalled, make_env
     assert share == (pytest.approx(42 / 90, abs=0.05) if recalled else pytest.approx(0.1, abs=0.05))
 
 
-def one_arm_at_a_time(town, period, arms=("top", "right", "bottom", "left")):
+def one_arm_at_a_time(town, period, arms=("top", "right", "bottom", "left"), first=()):
     """Each arm has a stage of 5 s, in the order top, right, bottom, left. `period` is that of the left's traffic."""
     greens = [("rrr" * arm + "GGG").ljust(12, "r") for arm in range(4)]
     phases = [phase for green in greens for phase in ((green, 5), (green.replace("G", "y"), 3))]
     across = {"top": "bottom", "right": "left", "bottom": "top", "left": "right"}
-    demand = [town.flow(arm, across[arm], period if arm == "left" else 20) for arm in arms]
+    demand = [*first, *(town.flow(arm, across[arm], period if arm == "left" else 20) for arm in arms)]
     return greens, town.signalled(*phases, options="--no-turnarounds", demand=demand, end=900)
 
 
@@ -416,6 +416,14 @@ def test_a_saturated_junction_lets_a_queue_leave_for_up_to_40_s(
     left = greens_of(states, 10)[-5:]
     assert seconds <= np.median(left) <= max(left) < seconds + 2
     assert max(greens_of(states, 1)[-5:]) < 15  # the short queue of the top has left by then
+
+
+def test_those_who_stand_behind_a_vehicle_at_a_stop_are_not_leaving(make_env, town, score, signal_log, tmp_path):
+    stop = '<stop lane="top0A0_0" endPos="-5" until="900"/>'
+    stopping = f'<trip id="s" depart="0" from="top0A0" to="A0bottom0">{stop}</trip>'
+    env = make_env(**one_arm_at_a_time(town, 2, first=[stopping])[1], keep_order=True, decision_seconds=2)
+    score(env, advance, folder=tmp_path)
+    assert max(greens_of(signal_log(tmp_path / "signals-1.xml", 900)["A0"], 1)[-5:]) < 15
 
 
 @pytest.mark.parametrize(

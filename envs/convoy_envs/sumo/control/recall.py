@@ -13,7 +13,7 @@ from convoy_envs.sumo.control.signals import Signals
 from convoy_envs.sumo.scenario.areas import Areas
 from convoy_envs.sumo.scenario.movements import Movements
 from convoy_envs.sumo.scenario.network import Floats
-from convoy_envs.sumo.scenario.traffic import QUEUE_SPEED, Traffic
+from convoy_envs.sumo.scenario.traffic import QUEUE_SPEED, STANDING, Traffic
 
 QUEUE = 4  # vehicles for a lane, with those that wait to enter the network
 LASTING_SECONDS = 90  # about a cycle, in which a queue below capacity clears
@@ -22,7 +22,7 @@ MARGIN = 0.2  # x share x (1 - share); when a green ends, a running mean is that
 BLOCKING_MARGIN = 0.6  # in its place for a queue that can block others, while that keeps the green busy
 UNSEEN_MARGIN = 0.4  # in its place for a lane without a detector, whose program may give it only just enough
 BUSY, BUSY_METERS = 2, 45  # vehicles, within that distance of the line
-GAP_METERS = 22  # from the line to the next vehicle, at which a busy green's queue has left
+GAP_METERS = 22  # from the line to the next moving vehicle, at which a busy green's queue has left
 LONGEST_LEAVING = 40  # seconds of a green for which a leaving queue keeps it on
 SATURATED_SECONDS = 180  # after a lasting queue, which may only have cleared because of recall
 HASTE = 0.25  # of the limit on waiting; the reward alone would leave a pedestrian or a single lane until that limit
@@ -67,9 +67,10 @@ class Recall:
 
     def _spare_changes(self, is_saturated: Flags, traffic: Traffic, signals: Signals) -> None:
         """These junctions, [N], let each queue leave and keep their program's order."""
-        movements = self._movements
-        moves = movements.of_lanes((traffic.stalled < BLOCKED_SECONDS) & ~signals.held_lanes) > 0  # [M]
-        is_leaving = moves & self._is_busy(traffic) & (self._within(GAP_METERS, traffic) > 0)  # [M]
+        movements, heading = self._movements, traffic.heading
+        passing = movements.count(heading.movement[(heading.meters < GAP_METERS) & (heading.speed > STANDING)])  # [M]
+        is_clear = movements.of_lanes((traffic.stalled < BLOCKED_SECONDS) & ~signals.held_lanes) > 0  # [M]
+        is_leaving = (passing > 0) & is_clear & self._is_busy(traffic)
         may_go_on = is_saturated & (signals.green_for < LONGEST_LEAVING)  # [N]
         self._keep_green(is_leaving & may_go_on[movements.junction], signals)
         for slot in np.flatnonzero(is_saturated).tolist():
@@ -92,11 +93,8 @@ class Recall:
 
     def _is_busy(self, traffic: Traffic) -> Flags:
         """[M]"""
-        return self._movements.on_its_lane(self._within(BUSY_METERS, traffic)) >= BUSY
-
-    def _within(self, meters: float, traffic: Traffic) -> Floats:
-        """[M] its vehicles that near the line."""
-        return self._movements.count(traffic.heading.movement[traffic.heading.meters < meters])
+        near = traffic.heading.movement[(traffic.heading.meters < BUSY_METERS) & ~traffic.is_stopped]
+        return self._movements.on_its_lane(self._movements.count(near)) >= BUSY
 
     def _may_starve(self, traffic: Traffic) -> Flags:
         """[L]"""
